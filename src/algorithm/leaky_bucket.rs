@@ -1,0 +1,68 @@
+//! The leaky bucket: the token bucket's [`Ledger`], read as a queue.
+//!
+//! The total is when the queue will be empty. A request leaves then, and holds up the next for as
+//! long as its cost takes to mint. The burst bounds the queue.
+
+use super::ledger::{Ledger, time_of};
+use super::{Algorithm, Ask, Log, Meter, Receipt, Rule, TokenBucket, Usage};
+
+pub(crate) struct LeakyBucket;
+
+impl Meter for LeakyBucket {
+    const ALGORITHM: Algorithm = Algorithm::LeakyBucket;
+
+    #[inline(always)]
+    fn take(usage: &Usage, _: impl Log, Ask { cost, max_wait }: Ask) -> Option<u64> {
+        let ledger = Ledger::of_bucket(usage);
+        let leaves_in_time = ledger.total <= usage.rule.ratio.floor(usage.now + max_wait);
+        (leaves_in_time && ledger.fits(cost)).then(|| ledger.plus(cost))
+    }
+
+    #[inline]
+    fn overdraw(usage: &Usage, log: impl Log, units: u64) -> (u64, u64) {
+        TokenBucket::overdraw(usage, log, units)
+    }
+
+    /// Only the newest booking can be given back: a newcomer given any other place would leave
+    /// together with the last in the queue.
+    #[inline]
+    fn refund(usage: &Usage, units: u64, receipt: Option<&Receipt>) -> u64 {
+        let is_newest =
+            |Receipt { after, .. }: &Receipt| after.word == usage.word && after.rule == usage.rule;
+        if receipt.is_none_or(is_newest) {
+            Ledger::of_bucket(usage).refund(units)
+        } else {
+            usage.word
+        }
+    }
+
+    fn convert(usage: &Usage, to: &Rule) -> u64 {
+        TokenBucket::convert(usage, to)
+    }
+
+    #[inline(always)]
+    fn idle_test<L: Log>(rule: Rule, now: u64) -> impl Fn(u64, L) -> bool {
+        TokenBucket::idle_test(rule, now)
+    }
+
+    #[inline]
+    fn remaining(usage: &Usage) -> u64 {
+        let ledger = Ledger::of_bucket(usage);
+        if ledger.total == ledger.minted { usage.rule.burst } else { 0 }
+    }
+
+    #[inline]
+    fn fits_at(usage: &Usage, _cost: u64) -> u64 {
+        Self::idle_at(usage)
+    }
+
+    #[inline]
+    fn idle_at(usage: &Usage) -> u64 {
+        TokenBucket::idle_at(usage)
+    }
+
+    #[inline]
+    fn due(Receipt { after, cost }: &Receipt) -> u64 {
+        time_of(&after.rule, after.word.saturating_sub(cost * after.rule.scale)).max(after.now)
+    }
+}

@@ -1,0 +1,126 @@
+//! The running total behind both buckets and the fixed window.
+//!
+//! ```text
+//! total = period number × (count × scale) + tokens × scale
+//!         └───── the timestamp ─────────┘   └ the token count ┘
+//! ```
+//!
+//! The word packs a timestamp and a token count as the two digits of one number: the point at which
+//! the key is as good as new. Time is a point on the same scale, the *ticks* minted so far, with
+//! `scale` ticks to a token. So
+//!
+//! ```text
+//! total = max(total, minted) + cost        passes if total − minted ≤ burst
+//! ```
+//!
+//! Bursts, bookings and debt cost no bits, since they carry into the timestamp, and a stale clock
+//! reading cannot credit any time twice.
+
+use super::{Rule, Usage, WORD_MAX};
+use crate::span::{HORIZON, saturate};
+
+/// The ticks that a word has left for burst and debt when time, at a tick a nanosecond, runs out.
+const HEADROOM: u64 = WORD_MAX - HORIZON;
+
+/// A bucket's `scale`: as near to a tick a nanosecond as divides a token evenly and leaves room for
+/// the burst and for debt.
+pub(super) fn ticks_per_token(rule: &Rule) -> Result<u64, String> {
+    match HEADROOM / rule.burst.saturating_add(rule.debt_cap()).max(1) {
+        0 => Err(format!("the burst must be at most {}", HEADROOM / 2)),
+        affordable => Ok(affordable.min(rule.period.checked_div(rule.count).unwrap_or(1))),
+    }
+}
+
+/// When a bucket has minted `ticks`.
+#[inline]
+pub(super) fn time_of(rule: &Rule, ticks: u64) -> u64 {
+    match rule.count * rule.scale {
+        per_period if per_period == rule.period => ticks,
+        0 => 0,
+        per_period => {
+            saturate((u128::from(ticks) * u128::from(rule.period)).div_ceil(per_period.into()))
+        }
+    }
+}
+
+/// A word brought up to date.
+#[derive(Clone, Copy)]
+pub(super) struct Ledger<'a> {
+    rule: &'a Rule,
+    pub minted: u64,
+    /// Never below `minted`.
+    pub total: u64,
+}
+
+impl<'a> Ledger<'a> {
+    #[inline(always)]
+    pub fn new(usage: &'a Usage, minted: u64) -> Self {
+        Self { rule: &usage.rule, minted, total: usage.word.max(minted) }
+    }
+
+    /// The ledger of a bucket, which mints continuously.
+    #[inline(always)]
+    pub fn of_bucket(usage: &'a Usage) -> Self {
+        Self::new(usage, usage.rule.ratio.floor(usage.now))
+    }
+
+    #[inline(always)]
+    fn ticks(self, units: u64) -> u64 {
+        units * self.rule.scale
+    }
+
+    #[inline(always)]
+    fn spent(self) -> u64 {
+        self.total - self.minted
+    }
+
+    /// The total after `cost` is charged.
+    #[inline(always)]
+    pub fn plus(self, cost: u64) -> u64 {
+        self.total + self.ticks(cost)
+    }
+
+    /// The total after `ticks` are given back.
+    #[inline]
+    pub fn less(self, ticks: u64) -> u64 {
+        self.total - ticks.min(self.spent())
+    }
+
+    /// The total after `units` are given back.
+    #[inline]
+    pub fn refund(self, units: u64) -> u64 {
+        self.less(units.saturating_mul(self.rule.scale))
+    }
+
+    /// What must have been minted for `cost` to fit the burst.
+    #[inline(always)]
+    pub fn needs(self, cost: u64) -> u64 {
+        self.plus(cost).saturating_sub(self.ticks(self.rule.burst))
+    }
+
+    #[inline(always)]
+    pub fn fits(self, cost: u64) -> bool {
+        self.plus(cost) <= self.minted + self.ticks(self.rule.burst)
+    }
+
+    #[inline]
+    pub fn remaining(self) -> u64 {
+        self.ticks(self.rule.burst).saturating_sub(self.spent()) / self.rule.scale
+    }
+
+    pub fn overdraw(self, units: u64) -> (u64, u64) {
+        let ceiling = self.minted + self.ticks(self.rule.burst + self.rule.debt_cap());
+        let charged = units.min(ceiling.saturating_sub(self.total) / self.rule.scale);
+        (self.plus(charged), charged)
+    }
+
+    /// The total under the rule `to`, which has `minted` so much by now.
+    pub fn convert(self, to: &Rule, minted: u64) -> u64 {
+        let debt = self.spent().saturating_sub(self.ticks(self.rule.burst));
+        let rescale = |ticks: u64| {
+            saturate((u128::from(ticks) * u128::from(to.scale)).div_ceil(self.rule.scale.into()))
+        };
+        let kept = |ticks: u64, most: u64| rescale(ticks).min(most * to.scale);
+        minted + kept(self.spent() - debt, to.burst) + kept(debt, to.debt_cap())
+    }
+}

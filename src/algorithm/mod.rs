@@ -1,0 +1,219 @@
+//! The five algorithms, as pure functions from a word, a time and a cost to the next word. They
+//! know nothing of atomics or of the table.
+
+mod fixed_window;
+mod leaky_bucket;
+mod ledger;
+mod ratio;
+mod rule;
+mod sliding_counter;
+pub(crate) mod sliding_log;
+mod token_bucket;
+
+use std::fmt;
+use std::str::FromStr;
+
+pub(crate) use fixed_window::FixedWindow;
+pub(crate) use leaky_bucket::LeakyBucket;
+pub(crate) use rule::Rule;
+pub(crate) use sliding_counter::SlidingCounter;
+pub(crate) use sliding_log::{Log, SlidingLog};
+pub(crate) use token_bucket::TokenBucket;
+
+use crate::{Error, text};
+
+/// The bits of a state word that an algorithm has to itself.
+pub(crate) const WORD_BITS: u32 = 60;
+pub(crate) const WORD_MAX: u64 = (1 << WORD_BITS) - 1;
+
+/// How a quota of n per period, with a burst of b, is enforced.
+///
+/// In text these are `token-bucket`, `leaky-bucket`, `fixed-window`, `sliding-log` and
+/// `sliding-counter`, in any letter case, with hyphens, underscores, spaces or nothing between
+/// the words.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// Starts full with b tokens, and refills continuously at n per period. Also the one for
+    /// pacing and shaping.
+    #[default]
+    TokenBucket,
+    /// Requests leave evenly, one unit every period/n, from a queue of b that includes the one now
+    /// leaving. `reserve` and `wait` join the queue; `check` passes only if it can leave now.
+    LeakyBucket,
+    /// At most n in each window. Windows are aligned to Unix time, so 2n can pass across a boundary.
+    FixedWindow,
+    /// At most n in any span of one period, exactly. It keeps 8 bytes for each unit.
+    SlidingLog,
+    /// Estimates the sliding log from two windows: passes if previous × (the share of that window
+    /// still inside the period) + current + cost ≤ n.
+    SlidingCounter,
+}
+
+impl Algorithm {
+    /// Every algorithm.
+    pub const ALL: &[Self] = &[
+        Self::TokenBucket,
+        Self::LeakyBucket,
+        Self::FixedWindow,
+        Self::SlidingLog,
+        Self::SlidingCounter,
+    ];
+
+    /// Buckets have a burst of their own, and can book a request for later.
+    pub(crate) fn is_bucket(self) -> bool {
+        matches!(self, Self::TokenBucket | Self::LeakyBucket)
+    }
+}
+
+impl fmt::Display for Algorithm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::TokenBucket => "token-bucket",
+            Self::LeakyBucket => "leaky-bucket",
+            Self::FixedWindow => "fixed-window",
+            Self::SlidingLog => "sliding-log",
+            Self::SlidingCounter => "sliding-counter",
+        })
+    }
+}
+
+impl FromStr for Algorithm {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        text::choose("an algorithm", name, Self::ALL)
+    }
+}
+
+text::serde_as_text!(Algorithm);
+
+/// Evaluates `$body` with `$meter` naming the [`Meter`] of `$algorithm`.
+macro_rules! with_meter {
+    ($algorithm:expr, $meter:ident => $body:expr) => {
+        $crate::algorithm::with_meter!(@each $algorithm, $meter, $body,
+            TokenBucket LeakyBucket FixedWindow SlidingLog SlidingCounter)
+    };
+    (@each $algorithm:expr, $meter:ident, $body:expr, $($name:ident)+) => {
+        match $algorithm {
+            $($crate::Algorithm::$name => {
+                type $meter = $crate::algorithm::$name;
+                $body
+            })+
+        }
+    };
+}
+pub(crate) use with_meter;
+
+/// What a request asks for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ask {
+    pub cost: u64,
+    /// How far ahead a bucket may book it, in nanoseconds: at most [`Ask::LONGEST_WAIT`].
+    pub max_wait: u64,
+}
+
+impl Ask {
+    /// Bookings are debt, and this keeps them within its cap.
+    pub const LONGEST_WAIT: u64 = crate::span::YEAR;
+
+    #[inline(always)]
+    pub fn now(cost: u64) -> Self {
+        Self { cost, max_wait: 0 }
+    }
+
+    #[inline(always)]
+    pub fn within(cost: u64, max_wait: u64) -> Self {
+        Self { cost, max_wait: max_wait.min(Self::LONGEST_WAIT) }
+    }
+}
+
+/// One key's word, and what it takes to read it. Zero is the word of a key never seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Usage {
+    pub rule: Rule,
+    pub word: u64,
+    /// It may be earlier than a time that the word has seen. That credits nothing twice.
+    pub now: u64,
+}
+
+/// A charge that was made, and may be given back.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Receipt {
+    /// The usage that the charge left.
+    pub after: Usage,
+    pub cost: u64,
+}
+
+/// What a decision keeps of a key's state, to work out its figures from when asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Summary {
+    pub usage: Usage,
+    /// Times that the word alone does not tell: the request cannot pass before the first, and the
+    /// key is not as good as new before the second.
+    pub fits_after: u64,
+    pub idle_after: u64,
+}
+
+impl Summary {
+    /// The earliest time at which the key is as good as new.
+    #[inline]
+    pub fn idle_at(&self) -> u64 {
+        with_meter!(self.usage.rule.algorithm, M => M::idle_at(&self.usage)).max(self.idle_after)
+    }
+}
+
+impl From<Usage> for Summary {
+    #[inline(always)]
+    fn from(usage: Usage) -> Self {
+        Self { usage, fits_after: 0, idle_after: 0 }
+    }
+}
+
+/// An algorithm. Only the sliding log looks at `log`. Every cost fits the rule's burst.
+pub(crate) trait Meter {
+    const ALGORITHM: Algorithm;
+
+    /// The word after `ask` is charged, if it passes.
+    fn take(usage: &Usage, log: impl Log, ask: Ask) -> Option<u64>;
+
+    /// Charges some of `units` whether they fit or not: the next word, and how many. None are
+    /// charged once the debt is at its cap.
+    fn overdraw(usage: &Usage, log: impl Log, units: u64) -> (u64, u64);
+
+    /// The word after `units` that were charged but not used are given back.
+    fn refund(usage: &Usage, units: u64, receipt: Option<&Receipt>) -> u64;
+
+    /// The word after a request that never went is withdrawn. Unlike a refund, this never lets
+    /// more through than if the request had not been made.
+    fn undo(usage: &Usage, receipt: &Receipt) -> u64 {
+        Self::refund(usage, receipt.cost, Some(receipt))
+    }
+
+    /// The word under the rule `to`: spending is kept in units and cut to the new burst, and
+    /// debt is kept.
+    fn convert(usage: &Usage, to: &Rule) -> u64;
+
+    /// Tells whether a word is as good as new at `now`.
+    fn idle_test<L: Log>(rule: Rule, now: u64) -> impl Fn(u64, L) -> bool;
+
+    /// Sums up a key for a request of `cost`. The functions below take the summary's usage.
+    #[inline(always)]
+    fn summarize(usage: &Usage, _log: impl Log, _cost: u64) -> Summary {
+        (*usage).into()
+    }
+
+    /// The largest cost that passes now.
+    fn remaining(usage: &Usage) -> u64;
+
+    /// The earliest time at which `cost` passes with no wait.
+    fn fits_at(usage: &Usage, cost: u64) -> u64;
+
+    /// The earliest time at which the key is as good as new.
+    fn idle_at(usage: &Usage) -> u64;
+
+    /// When the request behind `receipt` may go.
+    fn due(receipt: &Receipt) -> u64 {
+        receipt.after.now
+    }
+}

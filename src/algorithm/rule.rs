@@ -1,0 +1,133 @@
+//! A quota, checked against an algorithm and worked out into constants.
+
+use std::time::Duration;
+
+use super::ratio::Ratio;
+use super::{Algorithm, fixed_window, ledger, sliding_counter, sliding_log};
+use crate::span::{HORIZON, SECOND, YEAR, nanos, saturate};
+use crate::{Error, Quota};
+
+const LONGEST_PERIOD_YEARS: u64 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Rule {
+    pub algorithm: Algorithm,
+    pub count: u64,
+    /// In nanoseconds.
+    pub period: u64,
+    /// Zero under a quota of zero.
+    pub burst: u64,
+    /// How the word is laid out. Each algorithm says what this means to it.
+    pub scale: u64,
+    /// Turns nanoseconds into a bucket's ticks, or into windows.
+    pub ratio: Ratio,
+    /// How far into a window time zero falls.
+    pub phase: u64,
+}
+
+impl Rule {
+    /// The rule of a decision about no limits at all.
+    pub const UNLIMITED: Self = Self {
+        algorithm: Algorithm::FixedWindow,
+        count: u64::MAX,
+        period: SECOND,
+        burst: u64::MAX,
+        scale: 1,
+        ratio: Ratio { high: 0, low: 0 },
+        phase: 0,
+    };
+
+    /// The rule for a timeline whose zero is `origin` nanoseconds of Unix time.
+    pub fn new(algorithm: Algorithm, quota: Quota, origin: u64) -> Result<Self, Error> {
+        Self::work_out(algorithm, quota, origin).map_err(|cause| {
+            Error::invalid(format!("the quota {quota} does not work with {algorithm}: {cause}"))
+        })
+    }
+
+    fn work_out(algorithm: Algorithm, quota: Quota, origin: u64) -> Result<Self, String> {
+        let (count, period, burst) = (quota.count(), nanos(quota.period()), quota.burst_size());
+        if period == 0 || period > LONGEST_PERIOD_YEARS * YEAR {
+            return Err(format!("the period must be from 1 ns to {LONGEST_PERIOD_YEARS} years"));
+        }
+        if count > period {
+            return Err(format!(
+                "the rate must be at most {SECOND} a second; count in larger units"
+            ));
+        }
+        if burst != count && !algorithm.is_bucket() {
+            return Err("only the buckets have a burst; leave it out, or use token-bucket".into());
+        }
+        if burst == 0 && count > 0 {
+            return Err(
+                "the burst must be at least 1; to refuse everything, use a count of 0".into()
+            );
+        }
+
+        let mut rule = Self {
+            algorithm,
+            count,
+            period,
+            burst: if count == 0 { 0 } else { burst },
+            scale: 1,
+            ratio: Ratio::new(1, period),
+            phase: origin % period,
+        };
+        match algorithm {
+            Algorithm::TokenBucket | Algorithm::LeakyBucket => {
+                rule.scale = ledger::ticks_per_token(&rule)?;
+                rule.ratio = Ratio::new(count * rule.scale, period);
+            }
+            Algorithm::FixedWindow => fixed_window::check_range(&rule)?,
+            Algorithm::SlidingLog => rule.scale = sliding_log::ring_length(&rule)?,
+            Algorithm::SlidingCounter => rule.scale = sliding_counter::layout(&rule)?,
+        }
+        Ok(rule)
+    }
+
+    pub fn quota(&self) -> Quota {
+        Quota::new(self.count, Duration::from_nanos(self.period)).burst(self.burst)
+    }
+
+    /// Whether `cost` could ever pass.
+    #[inline(always)]
+    pub fn can_fit(&self, cost: u64) -> bool {
+        cost.max(1) <= self.burst
+    }
+
+    /// The most that a key may owe beyond its burst: a year of its quota, or one burst if that is
+    /// more.
+    pub fn debt_cap(&self) -> u64 {
+        let yearly = u128::from(self.count) * u128::from(YEAR) / u128::from(self.period);
+        saturate(yearly).max(self.burst)
+    }
+
+    /// The number of the window that `now` is in.
+    #[inline(always)]
+    pub(super) fn window(&self, now: u64) -> u64 {
+        self.ratio.floor(now + self.phase)
+    }
+
+    #[inline(always)]
+    pub(super) fn window_start(&self, window: u64) -> u64 {
+        window.saturating_mul(self.period).saturating_sub(self.phase)
+    }
+
+    /// A window number beyond any that time and debt can reach.
+    pub(super) fn window_limit(&self) -> u64 {
+        (HORIZON + YEAR) / self.period + 4
+    }
+
+    /// The rule as words, for storing in atomics.
+    pub fn to_words(self) -> [u64; Self::WORDS] {
+        let Self { algorithm: _, count, period, burst, scale, ratio, phase } = self;
+        [count, period, burst, scale, ratio.high, ratio.low, phase]
+    }
+
+    #[inline(always)]
+    pub fn from_words(algorithm: Algorithm, words: [u64; Self::WORDS]) -> Self {
+        let [count, period, burst, scale, high, low, phase] = words;
+        Self { algorithm, count, period, burst, scale, ratio: Ratio { high, low }, phase }
+    }
+
+    pub const WORDS: usize = 7;
+}

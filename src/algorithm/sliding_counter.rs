@@ -1,0 +1,250 @@
+//! The sliding counter: this window's count, and the last one's.
+//!
+//! ```text
+//!  59                                  0
+//! ┌──────────┬───────────┬─────────────┐
+//! │  window  │  current  │  previous   │
+//! └──────────┴───────────┴─────────────┘
+//! ```
+//!
+//! `window` is as wide as the period needs, and `current` as wide as the count. `previous` has the
+//! rest. Where that is too little it loses its low bits, rounded up, against the caller.
+//!
+//! Debt fills the windows to come: `window` is then in the future, and `previous` is full.
+
+use super::{Algorithm, Ask, Log, Meter, Receipt, Rule, Usage, WORD_BITS};
+
+pub(crate) struct SlidingCounter;
+
+/// Keeps the rounding of `previous` below 1% of the count.
+const FEWEST_PREVIOUS_BITS: u32 = 8;
+
+/// The widths of a rule's fields, which it keeps in `scale`.
+#[derive(Clone, Copy)]
+struct Widths {
+    current: u32,
+    previous: u32,
+}
+
+/// The `scale` of a sliding counter.
+pub(super) fn layout(rule: &Rule) -> Result<u64, String> {
+    let bits = |number: u64| u64::BITS - number.leading_zeros();
+    let available = WORD_BITS.saturating_sub(bits(rule.window_limit()));
+    let current = bits(rule.count);
+    let previous = available.saturating_sub(current).min(current);
+    if previous < current.min(FEWEST_PREVIOUS_BITS) {
+        let widest = (available / 2).max(available.saturating_sub(FEWEST_PREVIOUS_BITS));
+        let most = (1u64 << widest) - 1;
+        return Err(format!(
+            "with this period the count must be at most {most}; token-bucket holds more"
+        ));
+    }
+    Ok(u64::from(current) << 32 | u64::from(previous))
+}
+
+impl Widths {
+    #[inline(always)]
+    fn of(rule: &Rule) -> Self {
+        Self { current: (rule.scale >> 32) as u32, previous: rule.scale as u32 }
+    }
+
+    /// The low bits that `previous` loses.
+    #[inline(always)]
+    fn dropped(self) -> u32 {
+        self.current - self.previous
+    }
+
+    /// Stores a count c as ⌈c / 2^dropped⌉. The largest value stands for any count above it too.
+    #[inline(always)]
+    fn narrow(self, count: u64) -> u64 {
+        ((count + mask(self.dropped())) >> self.dropped()).min(mask(self.previous))
+    }
+
+    #[inline(always)]
+    fn widen(self, stored: u64, rule: &Rule) -> u64 {
+        if stored == mask(self.previous) {
+            rule.count
+        } else {
+            (stored << self.dropped()).min(rule.count)
+        }
+    }
+
+    /// `count` as it reads once it has become `previous`.
+    #[inline(always)]
+    fn rounded(self, count: u64, rule: &Rule) -> u64 {
+        self.widen(self.narrow(count), rule)
+    }
+
+    #[inline(always)]
+    fn pack(self, window: u64, current: u64, previous: u64) -> u64 {
+        (window << self.current | current) << self.previous | self.narrow(previous)
+    }
+}
+
+#[inline(always)]
+fn mask(bits: u32) -> u64 {
+    (1 << bits) - 1
+}
+
+/// A word brought up to date.
+#[derive(Clone, Copy)]
+struct Counts<'a> {
+    rule: &'a Rule,
+    /// The window of now, or a later one after debt or under a lagging clock.
+    window: u64,
+    current: u64,
+    previous: u64,
+    /// The nanoseconds of the previous window that are still inside the period.
+    overlap: u64,
+}
+
+impl<'a> Counts<'a> {
+    #[inline(always)]
+    fn new(Usage { rule, word, now }: &'a Usage) -> Self {
+        let widths = Widths::of(rule);
+        let stored = word >> (widths.current + widths.previous);
+        let current = (word >> widths.previous) & mask(widths.current);
+        let previous = widths.widen(word & mask(widths.previous), rule);
+
+        let window = rule.window(*now);
+        let overlap = (window + 1) * rule.period - (now + rule.phase);
+        match window.checked_sub(stored) {
+            Some(0) => Self { rule, window, current, previous, overlap },
+            Some(1) => {
+                Self { rule, window, current: 0, previous: widths.rounded(current, rule), overlap }
+            }
+            Some(_) => Self { rule, window, current: 0, previous: 0, overlap },
+            None => Self { rule, window: stored, current, previous, overlap: rule.period },
+        }
+    }
+
+    #[inline(always)]
+    fn word(self) -> u64 {
+        let widths = Widths::of(self.rule);
+        match self {
+            // Nothing spent is written as the end of the window before, so that it sorts as idle.
+            Self { current: 0, previous: 0, window: 1.., .. } => {
+                widths.pack(self.window - 1, 0, self.rule.count)
+            }
+            _ => widths.pack(self.window, self.current, self.previous),
+        }
+    }
+
+    /// The previous window's part in the estimate, times the period.
+    #[inline(always)]
+    fn carried(self) -> u128 {
+        u128::from(self.previous) * u128::from(self.overlap)
+    }
+
+    /// Charges `units`, and spills what this window cannot hold into the next ones.
+    fn spill(self, units: u64) -> Self {
+        let (spent, count) = (self.current + units, self.rule.count);
+        match spent.saturating_sub(1).checked_div(count) {
+            None => self,
+            Some(0) => Self { current: spent, ..self },
+            Some(filled) => Self {
+                window: self.window + filled,
+                current: spent - filled * count,
+                previous: count,
+                ..self
+            },
+        }
+    }
+
+    /// The units charged to the windows from that of `now` on.
+    fn spent_from(self, now: u64) -> u64 {
+        match self.window - self.rule.window(now) {
+            0 => self.current,
+            ahead => (ahead - 1) * self.rule.count + self.previous + self.current,
+        }
+    }
+}
+
+impl Meter for SlidingCounter {
+    const ALGORITHM: Algorithm = Algorithm::SlidingCounter;
+
+    #[inline(always)]
+    fn take(usage: &Usage, _: impl Log, Ask { cost, .. }: Ask) -> Option<u64> {
+        let counts = Counts::new(usage);
+        let current = counts.current + cost;
+        let free = usage.rule.count.checked_sub(current)?;
+        (counts.carried() <= u128::from(free) * u128::from(usage.rule.period))
+            .then(|| Counts { current, ..counts }.word())
+    }
+
+    fn overdraw(usage @ Usage { rule, now, .. }: &Usage, _: impl Log, units: u64) -> (u64, u64) {
+        let counts = Counts::new(usage);
+        let charged =
+            units.min((rule.count + rule.debt_cap()).saturating_sub(counts.spent_from(*now)));
+        (counts.spill(charged).word(), charged)
+    }
+
+    fn refund(
+        usage @ Usage { rule, now, word }: &Usage,
+        units: u64,
+        receipt: Option<&Receipt>,
+    ) -> u64 {
+        let (counts, window) = (Counts::new(usage), rule.window(*now));
+        if receipt.is_some_and(|made| rule.window(made.after.now) != window) {
+            *word
+        } else if counts.window == window || units < counts.current {
+            Counts { current: counts.current.saturating_sub(units), ..counts }.word()
+        } else {
+            // Debt displaced the true `previous`, so assume the worst of it.
+            let cleared = Counts { window, current: 0, previous: rule.count, ..counts };
+            cleared.spill(counts.spent_from(*now).saturating_sub(units)).word()
+        }
+    }
+
+    fn convert(usage @ Usage { rule, now, .. }: &Usage, to: &Rule) -> u64 {
+        let (counts, window) = (Counts::new(usage), rule.window(*now));
+        let spent = counts.spent_from(*now);
+        let debt = spent.saturating_sub(rule.count);
+        let current = (spent - debt).min(to.count);
+        let previous = if counts.window == window { counts.previous.min(to.count) } else { 0 };
+        Counts { rule: to, window, current, previous, ..counts }
+            .spill(debt.min(to.debt_cap()))
+            .word()
+    }
+
+    #[inline(always)]
+    fn idle_test<L: Log>(rule: Rule, now: u64) -> impl Fn(u64, L) -> bool {
+        let widths = Widths::of(&rule);
+        let last = rule.window(now).checked_sub(1);
+        let heaviest = last.map_or(0, |last| widths.pack(last, 0, 0) | mask(widths.previous));
+        move |word, _| word <= heaviest
+    }
+
+    #[inline]
+    fn remaining(usage: &Usage) -> u64 {
+        let counts = Counts::new(usage);
+        let carried = counts.carried().div_ceil(usage.rule.period.into()) as u64;
+        usage.rule.count.saturating_sub(counts.current + carried)
+    }
+
+    fn fits_at(usage @ Usage { rule, .. }: &Usage, cost: u64) -> u64 {
+        let Counts { window, current, previous, .. } = Counts::new(usage);
+        // The first time in `window`, or at its end, when `previous` weighs no more than `free`.
+        let fades = |window: u64, previous: u64, free: u64| {
+            let overlap = (u128::from(free) * u128::from(rule.period)).checked_div(previous.into());
+            let overlap =
+                overlap.map_or(rule.period, |overlap| overlap.min(rule.period.into()) as u64);
+            rule.window_start(window + 1).saturating_sub(overlap)
+        };
+        let in_this_window =
+            rule.count.checked_sub(current + cost).map(|free| fades(window, previous, free));
+        match in_this_window {
+            Some(time) if time < rule.window_start(window + 1) => time,
+            _ => fades(window + 1, Widths::of(rule).rounded(current, rule), rule.count - cost),
+        }
+    }
+
+    #[inline]
+    fn idle_at(usage: &Usage) -> u64 {
+        match Counts::new(usage) {
+            Counts { current: 1.., window, .. } => usage.rule.window_start(window + 2),
+            Counts { previous: 1.., window, .. } => usage.rule.window_start(window + 1),
+            _ => 0,
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! The sliding log: a ring with one timestamp for each unit, oldest first.
+//!
+//! ```text
+//!        59                             0           63    60 59             0
+//!       ┌─────┬────────┬────────┬────────┐         ┌────────┬───────────────┐
+//! word  │ lap │  head  │  held  │ pending│  entry  │  lap   │     time      │
+//!       └─────┴────────┴────────┴────────┘         └────────┴───────────────┘
+//! ```
+//!
+//! The key's entries are the `held` ones before `head`; the rest of the ring is rubbish, so a new
+//! key clears nothing. The three fields are as wide as the ring's length, which is the rule's
+//! `scale`, and `lap` has the rest.
+//!
+//! A charge only sets `pending`. Any thread then writes the entries, by [`Cursor::stamps`], and
+//! moves `head` past them, so a thread that stops halfway holds nobody up.
+
+use super::{Algorithm, Ask, Meter, Receipt, Rule, Summary, Usage, WORD_BITS, WORD_MAX};
+use crate::span::YEAR;
+
+pub(crate) struct SlidingLog;
+
+const LONGEST_RING: u64 = 65_535;
+
+/// Debt is written an entry at a time, so its cap also bounds the time that a settlement takes.
+const MOST_DEBT: u64 = 100_000;
+
+/// A key's ring of entries.
+pub(crate) trait Log: Copy {
+    fn entry(self, position: u64) -> u64;
+}
+
+/// The `scale` of a sliding log. A limiter's later rules keep the ring of its first.
+pub(super) fn ring_length(rule: &Rule) -> Result<u64, String> {
+    if rule.count > LONGEST_RING || rule.period > YEAR {
+        return Err(format!(
+            "a log holds at most {LONGEST_RING} units for at most a year; sliding-counter holds more"
+        ));
+    }
+    Ok(rule.count.max(1))
+}
+
+/// The word of a new key. Starting on a lap of its own keeps it from repeating the words and
+/// entries of the slot's earlier keys.
+#[inline]
+pub(crate) fn first_word(rule: &Rule, seed: u64) -> u64 {
+    Cursor { lap: seed, ..Cursor::new(rule, 0) }.word()
+}
+
+#[inline(always)]
+fn time(entry: u64) -> u64 {
+    entry & WORD_MAX
+}
+
+/// A word, unpacked.
+#[derive(Clone, Copy)]
+pub(crate) struct Cursor<'a> {
+    rule: &'a Rule,
+    lap: u64,
+    head: u64,
+    held: u64,
+    pending: u64,
+}
+
+impl<'a> Cursor<'a> {
+    #[inline(always)]
+    fn width(rule: &Rule) -> u32 {
+        u64::BITS - rule.scale.leading_zeros()
+    }
+
+    #[inline(always)]
+    pub fn new(rule: &'a Rule, word: u64) -> Self {
+        let width = Self::width(rule);
+        let field = |index: u32| (word >> (index * width)) & ((1 << width) - 1);
+        Self { rule, lap: word >> (3 * width), head: field(2), held: field(1), pending: field(0) }
+    }
+
+    #[inline(always)]
+    fn word(self) -> u64 {
+        let fields = [self.head, self.held, self.pending];
+        fields.iter().fold(self.lap, |word, field| word << Self::width(self.rule) | field)
+            & WORD_MAX
+    }
+
+    #[inline(always)]
+    pub fn is_pending(self) -> bool {
+        self.pending > 0
+    }
+
+    /// The lap and the position of the entry `back` before the head.
+    #[inline(always)]
+    fn behind(self, back: u64) -> (u64, u64) {
+        match self.head.checked_sub(back) {
+            Some(position) => (self.lap, position),
+            None => (self.lap.wrapping_sub(1), (self.head + self.rule.scale).wrapping_sub(back)),
+        }
+    }
+
+    /// When the entry `back` before the head leaves the log.
+    #[inline(always)]
+    fn expiry(self, log: impl Log, back: u64) -> u64 {
+        time(log.entry(self.behind(back).1)) + self.rule.period
+    }
+
+    /// When the newest entry leaves the log.
+    #[inline(always)]
+    fn last_expiry(self, log: impl Log) -> u64 {
+        if self.held == 0 { 0 } else { self.expiry(log, 1) }
+    }
+
+    /// Lets go of the entries that have left by `now`. Few have, as a rule, so it gallops from the
+    /// oldest and then bisects.
+    #[inline(always)]
+    fn pruned(self, log: impl Log, now: u64) -> Self {
+        let (mut at_least, mut at_most, mut stride) = (0, self.held, 1);
+        while at_least < at_most {
+            let back = at_most + 1 - stride.min((at_most - at_least).div_ceil(2));
+            if self.expiry(log, back) > now {
+                at_least = back;
+            } else {
+                at_most = back - 1;
+                stride *= 2;
+            }
+        }
+        Self { held: at_least, ..self }
+    }
+
+    /// How many pending entries lie before the end of the ring.
+    #[inline(always)]
+    fn run(self) -> u64 {
+        self.pending.min(self.rule.scale - self.head)
+    }
+
+    /// The position and the entry for each pending unit up to the end of the ring. They must be
+    /// written in order.
+    ///
+    /// A unit is stamped `now`, but never before the one ahead of it. A unit of debt displaces a
+    /// live entry, and is stamped with the time at which that one leaves.
+    #[inline(always)]
+    pub fn stamps(self, log: impl Log, now: u64) -> impl Iterator<Item = (u64, u64)> {
+        let Rule { count, period, .. } = *self.rule;
+        let earliest = now.max(self.last_expiry(log).saturating_sub(period));
+        (0..self.run()).filter_map(move |unit| {
+            let mut stamp = earliest;
+            if self.held + unit >= count {
+                let (lap, position) = self.behind(count - unit);
+                let displaced = log.entry(position);
+                // If it is gone, another thread has written this unit already.
+                if displaced != lap << WORD_BITS | time(displaced) {
+                    return None;
+                }
+                stamp = stamp.max(time(displaced) + period).min(WORD_MAX);
+            }
+            Some((self.head + unit, self.lap << WORD_BITS | stamp))
+        })
+    }
+
+    /// The word once [`stamps`](Self::stamps) are written.
+    #[inline(always)]
+    pub fn advanced(self) -> u64 {
+        let run = self.run();
+        let (lap, head) = if self.head + run == self.rule.scale {
+            (self.lap + 1, 0)
+        } else {
+            (self.lap, self.head + run)
+        };
+        let held = (self.held + run).min(self.rule.count);
+        Self { lap, head, held, pending: self.pending - run, ..self }.word()
+    }
+}
+
+#[inline(always)]
+fn current(usage: &Usage, log: impl Log) -> Cursor<'_> {
+    Cursor::new(&usage.rule, usage.word).pruned(log, usage.now)
+}
+
+impl Meter for SlidingLog {
+    const ALGORITHM: Algorithm = Algorithm::SlidingLog;
+
+    #[inline(always)]
+    fn take(usage: &Usage, log: impl Log, Ask { cost, .. }: Ask) -> Option<u64> {
+        let cursor = current(usage, log);
+        (cursor.held + cost <= usage.rule.count).then(|| Cursor { pending: cost, ..cursor }.word())
+    }
+
+    fn overdraw(usage @ Usage { rule, now, .. }: &Usage, log: impl Log, units: u64) -> (u64, u64) {
+        let cursor = current(usage, log);
+        // Each whole period by which the newest entry lies ahead stands for a full log of debt.
+        let periods_ahead = cursor.last_expiry(log).saturating_sub(now + rule.period) / rule.period;
+        let owed = periods_ahead.saturating_mul(rule.count);
+        let room = rule.count - cursor.held + rule.debt_cap().min(MOST_DEBT).saturating_sub(owed);
+        let pending = units.min(room).min(rule.count);
+        (Cursor { pending, ..cursor }.word(), pending)
+    }
+
+    /// A log keeps a charge until it expires.
+    fn refund(usage: &Usage, _: u64, _: Option<&Receipt>) -> u64 {
+        usage.word
+    }
+
+    fn convert(usage: &Usage, to: &Rule) -> u64 {
+        let cursor = Cursor::new(to, usage.word);
+        Cursor { held: cursor.held.min(to.count), ..cursor }.word()
+    }
+
+    #[inline(always)]
+    fn idle_test<L: Log>(rule: Rule, now: u64) -> impl Fn(u64, L) -> bool {
+        move |word, log| {
+            let cursor = Cursor::new(&rule, word);
+            !cursor.is_pending() && cursor.last_expiry(log) <= now
+        }
+    }
+
+    /// A decision cannot keep the ring, so it keeps the number of live entries as its word, and
+    /// the two times that it needs.
+    #[inline(always)]
+    fn summarize(usage @ Usage { rule, now, word }: &Usage, log: impl Log, cost: u64) -> Summary {
+        let charged = Cursor::new(rule, *word);
+        if charged.is_pending() {
+            let usage = Usage { word: charged.held + charged.pending, ..*usage };
+            return Summary { usage, fits_after: 0, idle_after: now + rule.period };
+        }
+        let cursor = current(usage, log);
+        let in_the_way = rule.can_fit(cost) && cursor.held + cost > rule.count;
+        Summary {
+            usage: Usage { word: cursor.held, ..*usage },
+            fits_after: if in_the_way { cursor.expiry(log, rule.count - cost + 1) } else { 0 },
+            idle_after: cursor.last_expiry(log),
+        }
+    }
+
+    #[inline]
+    fn remaining(usage: &Usage) -> u64 {
+        usage.rule.count.saturating_sub(usage.word)
+    }
+
+    fn fits_at(_: &Usage, _: u64) -> u64 {
+        0
+    }
+
+    fn idle_at(_: &Usage) -> u64 {
+        0
+    }
+}

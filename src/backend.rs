@@ -1,0 +1,174 @@
+//! What a server needs of a limiter, wherever that keeps its state.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::future::{Ready, ready};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use crate::key::KeyBytes;
+use crate::limiter::{Bundle, Wait};
+use crate::{Decision, Error, Key, Limiter, Quota, Request};
+
+/// A limiter that a server can be generic over.
+///
+/// ```
+/// use nanolimit::{Backend, Charge, Error, Limiter, Quota};
+///
+/// async fn admit<B: Backend>(limiter: &B, user: &str) -> Result<bool, Error> {
+///     let daily = Charge::new(limiter, user).quota(Quota::per_day(1));
+///     Ok(B::decide(&[Charge::new(limiter, user), daily]).await?.is_allowed())
+/// }
+///
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// let limiter = Limiter::new(Quota::per_second(10), 1_000)?;
+/// assert!(admit(&limiter, "alice").await?);
+/// assert!(!admit(&limiter, "alice").await?);
+/// # Ok::<(), Error>(())
+/// # }).unwrap();
+/// ```
+///
+/// Each method fails if a charge's quota is one that its limiter cannot take. A store that does
+/// not answer a decision is not an error: the decision says so.
+pub trait Backend: Clone + Send + Sync + 'static {
+    /// The future of [`decide`](Self::decide).
+    type Deciding: Future<Output = Result<Outcome, Error>> + Send + Unpin + 'static;
+
+    /// Makes all of `charges` now, or none, as [`check_all`](crate::check_all) does.
+    fn decide(charges: &[Charge<'_, Self>]) -> Self::Deciding;
+
+    /// Makes all of `charges` within `max_wait`, or none, as [`wait_all`](crate::wait_all) does.
+    fn wait(
+        charges: &[Charge<'_, Self>],
+        max_wait: Duration,
+    ) -> impl Future<Output = Result<Outcome, Error>> + Send;
+
+    /// Gives the cost of `charge` back, as [`Request::refund`] does.
+    fn refund(charge: &Charge<'_, Self>) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// Bans the key of `charge`, as [`Request::block_for`] does.
+    fn block_for(
+        charge: &Charge<'_, Self>,
+        duration: Duration,
+    ) -> impl Future<Output = Result<(), Error>> + Send;
+}
+
+/// A key and a cost, for one limiter of the type `B`.
+#[derive(Clone)]
+#[must_use]
+pub struct Charge<'a, B: Clone> {
+    pub(crate) limiter: Cow<'a, B>,
+    pub(crate) key: KeyBytes,
+    pub(crate) cost: u64,
+    pub(crate) quota: Option<Quota>,
+}
+
+impl<'a, B: Clone> Charge<'a, B> {
+    /// One unit for `key`, under the limiter's quota.
+    #[inline]
+    pub fn new(limiter: &'a B, key: impl Key) -> Self {
+        Self { limiter: Cow::Borrowed(limiter), key: KeyBytes::new(&key), cost: 1, quota: None }
+    }
+
+    /// Sets the cost, as [`Request::cost`] does.
+    #[inline]
+    pub fn cost(self, cost: u64) -> Self {
+        Self { cost, ..self }
+    }
+
+    /// Holds the key to `quota` instead, as [`Limiter::with_quota`] does.
+    #[inline]
+    pub fn quota(self, quota: Quota) -> Self {
+        Self { quota: Some(quota), ..self }
+    }
+
+    /// This charge, with a handle of its own on the limiter.
+    pub fn into_owned(self) -> Charge<'static, B> {
+        let Self { limiter, key, cost, quota } = self;
+        Charge { limiter: Cow::Owned(limiter.into_owned()), key, cost, quota }
+    }
+}
+
+impl<B: Clone> fmt::Debug for Charge<'_, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Charge")
+            .field("cost", &self.cost)
+            .field("quota", &self.quota)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A decision for each of some charges. They were all made if all are allowed, and else none was.
+#[derive(Clone, Debug)]
+#[must_use = "a limit holds only if you act on the outcome"]
+pub struct Outcome(SmallVec<[Decision; 1]>);
+
+impl Outcome {
+    /// Whether the request may go now.
+    #[inline]
+    pub fn is_allowed(&self) -> bool {
+        self.0.iter().all(Decision::is_allowed)
+    }
+
+    /// The decisions, in the order of the charges.
+    #[inline]
+    pub fn decisions(&self) -> &[Decision] {
+        &self.0
+    }
+
+    /// The decision that binds, as [`check_all`](crate::check_all) gives it.
+    #[inline]
+    pub fn binding(&self) -> Decision {
+        Decision::binding(&self.0)
+    }
+}
+
+impl FromIterator<Decision> for Outcome {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = Decision>>(decisions: I) -> Self {
+        Self(decisions.into_iter().collect())
+    }
+}
+
+impl Charge<'_, Limiter> {
+    #[inline(always)]
+    fn request(&self) -> Result<Request<'_>, Error> {
+        let request = self.limiter.key(&self.key).cost(self.cost);
+        self.quota.map_or(Ok(request), |quota| request.under(quota))
+    }
+}
+
+fn requests<'a>(charges: &'a [Charge<'_, Limiter>]) -> Result<SmallVec<[Request<'a>; 4]>, Error> {
+    charges.iter().map(Charge::request).collect()
+}
+
+impl Backend for Limiter {
+    type Deciding = Ready<Result<Outcome, Error>>;
+
+    #[inline]
+    fn decide(charges: &[Charge<'_, Self>]) -> Self::Deciding {
+        ready(match charges {
+            // One charge has nothing to roll back, so it needs no look beforehand.
+            [charge] => charge.request().map(|request| Outcome([request.check()].into())),
+            _ => requests(charges).map(|requests| {
+                let mut bundle = Bundle::new(requests);
+                bundle.decide(0);
+                bundle.decisions().collect()
+            }),
+        })
+    }
+
+    async fn wait(charges: &[Charge<'_, Self>], max_wait: Duration) -> Result<Outcome, Error> {
+        let wait = Wait::new(requests(charges)?, max_wait);
+        Ok(wait.finish().await.decisions().collect())
+    }
+
+    async fn refund(charge: &Charge<'_, Self>) -> Result<(), Error> {
+        charge.request().map(Request::refund)
+    }
+
+    async fn block_for(charge: &Charge<'_, Self>, duration: Duration) -> Result<(), Error> {
+        charge.limiter.key(&charge.key).block_for(duration)
+    }
+}

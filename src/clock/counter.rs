@@ -1,0 +1,248 @@
+//! The processor's counter, held to the system's monotonic clock.
+//!
+//! An *anchor* pairs a counter reading with a time, and is good for one second of counting. A
+//! reading outside that second, because time has passed or because the counter jumped or reset,
+//! gets the system's time instead and sets a new anchor. So the counter's error never builds up,
+//! and no thread has to tend it.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
+
+use crate::span::{HORIZON, SECOND};
+
+/// Rates are nanoseconds per tick, with this many bits of fraction.
+const RATE_SHIFT: u32 = 32;
+
+/// The furthest that an honest counter strays in a second. Beyond it, the counter has jumped.
+const MAX_DRIFT: u64 = SECOND / 1_000;
+
+/// A system reading that took longer than this was interrupted, and makes a poor anchor.
+const MAX_SAMPLING: u64 = SECOND / 50_000;
+
+/// A `base` that no reading is near: there is no anchor yet.
+const UNSET: u64 = 1 << 63;
+/// The same, while one thread writes the anchor. Nobody waits for it.
+const WRITING: u64 = UNSET + 1;
+
+pub(super) trait Counter {
+    fn ticks(&self) -> u64;
+    fn ticks_per_second(&self) -> u64;
+}
+
+impl Counter for quanta::Clock {
+    #[inline(always)]
+    fn ticks(&self) -> u64 {
+        self.raw()
+    }
+
+    fn ticks_per_second(&self) -> u64 {
+        const TICKS: u64 = 1 << 33;
+        TICKS * SECOND / self.delta_as_nanos(0, TICKS).max(1)
+    }
+}
+
+/// The machine's counter, unless the kernel has found it unstable.
+pub(super) fn hardware() -> Option<quanta::Clock> {
+    const SOURCES: &str = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
+    // Making one calibrates it and runs CPUID, which is slow in a virtual machine.
+    static COUNTER: OnceLock<quanta::Clock> = OnceLock::new();
+
+    let unstable = cfg!(all(target_os = "linux", target_arch = "x86_64"))
+        && std::fs::read_to_string(SOURCES).is_ok_and(|sources| !lists_tsc(&sources));
+    (!unstable).then(|| COUNTER.get_or_init(quanta::Clock::new).clone())
+}
+
+fn lists_tsc(sources: &str) -> bool {
+    sources.split_whitespace().any(|source| source == "tsc")
+}
+
+pub(super) struct Anchored<C> {
+    counter: C,
+    /// The ticks that an anchor is good for.
+    span: u64,
+    /// The counter at the anchor. It doubles as the sequence number of a seqlock over the rest.
+    base: AtomicU64,
+    time: AtomicU64,
+    rate: AtomicU64,
+    /// The system's time at the anchor, which `time` may be a little ahead of.
+    system_time: AtomicU64,
+}
+
+impl<C: Counter> Anchored<C> {
+    pub fn new(counter: C) -> Self {
+        Self {
+            span: counter.ticks_per_second().max(1),
+            counter,
+            base: UNSET.into(),
+            time: 0.into(),
+            rate: 0.into(),
+            system_time: 0.into(),
+        }
+    }
+
+    /// The time, if the anchor is good.
+    #[inline(always)]
+    pub fn now(&self) -> Option<u64> {
+        let ticks = self.counter.ticks();
+        // Pairs with the store of `base` in `reanchor`.
+        let base = self.base.load(Acquire);
+        let (time, rate) = (self.time.load(Relaxed), self.rate.load(Relaxed));
+        // Pairs with the fence in `reanchor`: whoever saw a new `time` or `rate` sees `base` change.
+        fence(Acquire);
+        let elapsed = ticks.wrapping_sub(base);
+        (elapsed < self.span && self.base.load(Relaxed) == base)
+            .then(|| time + ((elapsed * rate) >> RATE_SHIFT))
+    }
+
+    /// The time by the `system` clock, from which it sets a new anchor if it can.
+    pub fn reanchor(&self, system: impl FnOnce() -> u64) -> u64 {
+        // Pairs with the store of `base` below.
+        let base = self.base.load(Acquire);
+        let before = self.counter.ticks();
+        let system_time = system();
+        let ticks = self.counter.ticks();
+
+        // A counter that ran fast has already told times up to the end of its span. Carry on from
+        // there and run slow for a second, so that time does not go back.
+        let told = self.time.load(Relaxed) + ((self.span * self.rate.load(Relaxed)) >> RATE_SHIFT);
+        let time =
+            if told <= system_time + MAX_DRIFT { told.max(system_time) } else { system_time };
+
+        let sampled_well = ticks.wrapping_sub(before) <= self.span / (SECOND / MAX_SAMPLING) + 1;
+        if sampled_well
+            && time < HORIZON - 2 * SECOND
+            && base != WRITING
+            && self.base.compare_exchange(base, WRITING, Relaxed, Relaxed).is_ok()
+        {
+            // Pairs with the fence in `now`.
+            fence(Release);
+            let elapsed = system_time.saturating_sub(self.system_time.swap(system_time, Relaxed));
+            let end = system_time + self.span_length(ticks.wrapping_sub(base), elapsed);
+            self.time.store(time, Relaxed);
+            self.rate.store(((end - time) << RATE_SHIFT) / self.span, Relaxed);
+            // Pairs with the first load of `base`, here and in `now`.
+            self.base.store(ticks, Release);
+        }
+        time
+    }
+
+    /// How long a span really lasts, given that `ticks` took `nanos`, unless that is absurd.
+    fn span_length(&self, ticks: u64, nanos: u64) -> u64 {
+        let measured = u128::from(nanos) * u128::from(self.span) / u128::from(ticks.max(1));
+        if measured.abs_diff(SECOND.into()) <= MAX_DRIFT.into() { measured as u64 } else { SECOND }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    const MILLISECOND: u64 = SECOND / 1_000;
+
+    /// A 3 GHz counter beside a system clock.
+    #[derive(Default)]
+    struct Machine {
+        ticks: Cell<u64>,
+        nanos: Cell<u64>,
+        system_reads: Cell<u64>,
+    }
+
+    impl Counter for &Machine {
+        fn ticks(&self) -> u64 {
+            self.ticks.get()
+        }
+
+        fn ticks_per_second(&self) -> u64 {
+            3 * SECOND
+        }
+    }
+
+    impl Machine {
+        fn run_a_millisecond(&self, parts_per_million_fast: i64) {
+            self.nanos.update(|nanos| nanos + MILLISECOND);
+            self.ticks.update(|ticks| ticks + (3 * (1_000_000 + parts_per_million_fast)) as u64);
+        }
+
+        fn read(&self, clock: &Anchored<&Machine>) -> u64 {
+            clock.now().unwrap_or_else(|| {
+                self.system_reads.update(|reads| reads + 1);
+                clock.reanchor(|| self.nanos.get())
+            })
+        }
+    }
+
+    #[test]
+    fn a_miscalibrated_counter_neither_drifts_nor_goes_back() {
+        for error in [-400, -83, 0, 83, 400] {
+            let machine = Machine::default();
+            let clock = Anchored::new(&machine);
+            let mut last = 0;
+            for elapsed in 0..100_000 {
+                let now = machine.read(&clock);
+                assert!(now >= last, "went back at {error} ppm");
+                let tolerance = if elapsed < 3_000 { 401_000 } else { 10 };
+                assert!(now.abs_diff(machine.nanos.get()) <= tolerance, "strayed at {error} ppm");
+                last = now;
+                machine.run_a_millisecond(error);
+            }
+            assert!((99..=101).contains(&machine.system_reads.get()));
+        }
+    }
+
+    #[test]
+    fn a_counter_that_jumps_or_resets_is_not_believed() {
+        for jumped_to in [0, 1 << 40, (1 << 50) + 3_600 * 3 * SECOND, u64::MAX / 4] {
+            let machine = Machine { ticks: Cell::new(1 << 50), ..Machine::default() };
+            let clock = Anchored::new(&machine);
+            for elapsed in 0..4_000 {
+                if elapsed == 1_500 {
+                    machine.ticks.set(jumped_to);
+                }
+                assert!(machine.read(&clock).abs_diff(machine.nanos.get()) <= 10);
+                machine.run_a_millisecond(0);
+            }
+        }
+    }
+
+    #[test]
+    fn a_jump_within_the_span_is_mended_at_the_next_anchor() {
+        let machine = Machine::default();
+        let clock = Anchored::new(&machine);
+        machine.read(&clock);
+        machine.ticks.set(3 * SECOND / 2);
+        (0..501).for_each(|_| machine.run_a_millisecond(0));
+        assert_eq!(machine.read(&clock), machine.nanos.get());
+    }
+
+    #[test]
+    fn an_interrupted_sample_sets_no_anchor() {
+        let machine = Machine::default();
+        let clock = Anchored::new(&machine);
+        clock.reanchor(|| {
+            machine.run_a_millisecond(0);
+            0
+        });
+        assert_eq!(clock.now(), None);
+    }
+
+    #[test]
+    fn a_stalled_writer_holds_nobody_up() {
+        let machine = Machine::default();
+        let clock = Anchored::new(&machine);
+        clock.base.store(WRITING, Relaxed);
+        machine.run_a_millisecond(0);
+        assert_eq!(machine.read(&clock), MILLISECOND);
+        assert_eq!(clock.base.load(Relaxed), WRITING);
+    }
+
+    #[test]
+    fn the_kernel_s_verdict_is_read_from_its_list() {
+        assert!(lists_tsc("tsc hpet acpi_pm \n"));
+        assert!(lists_tsc("kvm-clock tsc\n"));
+        assert!(!lists_tsc("hpet acpi_pm \n"));
+        assert!(!lists_tsc("hyperv_clocksource_tsc_page acpi_pm\n"));
+    }
+}

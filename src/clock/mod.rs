@@ -1,0 +1,144 @@
+//! Time, as nanoseconds since a limiter was built.
+
+mod counter;
+mod manual;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use counter::Anchored;
+use manual::Manual;
+
+use crate::span::{HORIZON, nanos};
+
+/// Where a limiter gets the time: the system's monotonic clock by default, or a manual one.
+///
+/// ```
+/// use nanolimit::{Clock, Limiter, Quota};
+/// use std::time::Duration;
+///
+/// let clock = Clock::manual();
+/// let limiter = Limiter::builder(Quota::per_minute(1), 100).clock(clock.clone()).build()?;
+/// assert!(limiter.check("alice").is_allowed());
+/// assert!(!limiter.check("alice").is_allowed());
+/// clock.advance(Duration::from_secs(60));
+/// assert!(limiter.check("alice").is_allowed());
+/// # Ok::<(), nanolimit::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Clock {
+    manual: Option<Arc<Manual>>,
+}
+
+impl Clock {
+    /// A clock that moves only when told to. It starts at zero, which is a boundary of every
+    /// window. Clones share the time, and waits follow it.
+    pub fn manual() -> Self {
+        Self { manual: Some(Arc::default()) }
+    }
+
+    /// Moves a manual clock forward. The system clock ignores this.
+    pub fn advance(&self, by: Duration) {
+        if let Some(manual) = &self.manual {
+            manual.change(|now| now.saturating_add(nanos(by)));
+        }
+    }
+
+    /// Sets a manual clock. It may go back: no stretch of time is credited twice. The system clock
+    /// ignores this.
+    pub fn set(&self, to: Duration) {
+        if let Some(manual) = &self.manual {
+            manual.change(|_| nanos(to));
+        }
+    }
+}
+
+/// One limiter's view of its clock. It starts at zero and stops at [`HORIZON`].
+pub(crate) struct Timeline {
+    counter: Option<Anchored<quanta::Clock>>,
+    source: Source,
+    origin: u64,
+}
+
+enum Source {
+    System(Instant),
+    Manual(Arc<Manual>),
+}
+
+impl Timeline {
+    pub fn new(clock: Clock) -> Self {
+        match clock.manual {
+            Some(manual) => {
+                Self { counter: None, origin: manual.now(), source: Source::Manual(manual) }
+            }
+            None => Self {
+                counter: counter::hardware().map(Anchored::new),
+                source: Source::System(Instant::now()),
+                origin: SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos),
+            },
+        }
+    }
+
+    /// The Unix time of this timeline's zero, which windows are aligned by.
+    pub fn origin(&self) -> u64 {
+        self.origin
+    }
+
+    /// The time. The processor may read it a little ahead of the loads that come before.
+    #[inline(always)]
+    pub fn now(&self) -> u64 {
+        match self.counter.as_ref().and_then(Anchored::now) {
+            Some(now) => now,
+            None => self.now_from_source(),
+        }
+    }
+
+    /// The time, read after every load that comes before.
+    pub fn now_ordered(&self) -> u64 {
+        // The system orders its own counter read, and ours follows that.
+        self.source_now().max(self.now())
+    }
+
+    #[cold]
+    fn now_from_source(&self) -> u64 {
+        match &self.counter {
+            Some(counter) => counter.reanchor(|| self.source_now()),
+            None => self.source_now(),
+        }
+    }
+
+    fn source_now(&self) -> u64 {
+        let elapsed = match &self.source {
+            Source::System(start) => nanos(start.elapsed()),
+            Source::Manual(manual) => manual.now().saturating_sub(self.origin),
+        };
+        elapsed.min(HORIZON)
+    }
+
+    fn left_until(&self, due: u64) -> Option<Duration> {
+        due.checked_sub(self.now()).filter(|&left| left > 0).map(Duration::from_nanos)
+    }
+
+    pub fn block_until(&self, due: u64) {
+        match &self.source {
+            Source::Manual(manual) => manual.block_until(self.origin.saturating_add(due)),
+            Source::System(_) => {
+                while let Some(left) = self.left_until(due) {
+                    std::thread::sleep(left);
+                }
+            }
+        }
+    }
+
+    #[cfg(feature = "tokio")]
+    pub async fn sleep_until(&self, due: u64) {
+        match &self.source {
+            Source::Manual(manual) => manual.sleep_until(self.origin.saturating_add(due)).await,
+            Source::System(_) => {
+                while let Some(left) = self.left_until(due) {
+                    tokio::time::sleep(left).await;
+                }
+            }
+        }
+    }
+}

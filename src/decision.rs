@@ -1,0 +1,256 @@
+//! The answer to a request.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::algorithm::{Meter, Receipt, Rule, Summary, Usage, with_meter};
+use crate::{Algorithm, Quota};
+
+/// Whether a request may go, and the figures behind that.
+///
+/// It works out each figure when asked, so a caller who only wants the verdict pays for nothing
+/// else. The figures are as of the instant of the decision.
+///
+/// ```
+/// use nanolimit::{Clock, Limiter, Quota, Reason};
+/// use std::time::Duration;
+///
+/// let limiter = Limiter::builder(Quota::per_minute(100), 10).clock(Clock::manual()).build()?;
+/// assert_eq!(limiter.key("alice").cost(99).check().remaining(), 1);
+///
+/// let refused = limiter.key("alice").cost(2).check();
+/// assert_eq!(refused.reason(), Some(Reason::Limited));
+/// assert_eq!(refused.retry_after(), Some(Duration::from_millis(600)));
+/// # Ok::<(), nanolimit::Error>(())
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[must_use = "a limit holds only if you act on the decision"]
+pub struct Decision {
+    summary: Summary,
+    cost: u64,
+    verdict: Verdict,
+    index: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Allowed,
+    /// Charged, to go at `summary.fits_after`.
+    Booked,
+    Refused(Reason),
+}
+
+/// Why a request may not go now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The key has used its allowance for now.
+    Limited,
+    /// The cost can never fit the quota, or the quota is zero.
+    TooLarge,
+    /// The key is banned.
+    Blocked,
+    /// The key is new, and the table has no room for it.
+    Full,
+    /// The store that holds the limits did not answer.
+    Unavailable,
+}
+
+impl Decision {
+    /// `summary` is of the key after the charge.
+    #[inline(always)]
+    pub(crate) fn allowed(summary: Summary, cost: u64) -> Self {
+        Self { summary, cost, verdict: Verdict::Allowed, index: 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn refused(summary: Summary, cost: u64, reason: Reason) -> Self {
+        Self { summary, cost, verdict: Verdict::Refused(reason), index: 0 }
+    }
+
+    /// The decision about no limits at all.
+    #[inline]
+    pub(crate) fn unlimited() -> Self {
+        Self::allowed(Usage { rule: Rule::UNLIMITED, word: 0, now: 0 }.into(), 0)
+    }
+
+    /// This decision, overruled until the time `until` for a `reason` beyond the key's usage.
+    pub(crate) fn barred(mut self, reason: Reason, until: u64) -> Self {
+        if self.reason() != Some(Reason::TooLarge) {
+            self.verdict = Verdict::Refused(reason);
+        }
+        self.summary.fits_after = self.summary.fits_after.max(until);
+        self.summary.idle_after = self.summary.idle_after.max(until);
+        self
+    }
+
+    /// This charge, to go after `delay` nanoseconds.
+    #[inline]
+    pub(crate) fn delayed(mut self, delay: u64) -> Self {
+        if delay > 0 {
+            self.verdict = Verdict::Booked;
+            self.summary.fits_after = self.now().saturating_add(delay);
+        }
+        self
+    }
+
+    /// This booking, once its time has come.
+    pub(crate) fn arrived(mut self) -> Self {
+        self.summary.usage.now += self.delay();
+        Self { verdict: Verdict::Allowed, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn with_index(self, index: usize) -> Self {
+        Self { index: index.try_into().unwrap_or(u32::MAX), ..self }
+    }
+
+    /// The time of the decision, on its limiter's clock.
+    #[inline(always)]
+    pub(crate) fn now(&self) -> u64 {
+        self.summary.usage.now
+    }
+
+    /// Whether the request is charged, to go now or later. For a peek, whether it would be.
+    #[inline(always)]
+    pub(crate) fn is_charged(&self) -> bool {
+        !matches!(self.verdict, Verdict::Refused(_))
+    }
+
+    /// How long a booking must wait, in nanoseconds.
+    #[inline]
+    pub(crate) fn delay(&self) -> u64 {
+        if self.verdict == Verdict::Booked { self.summary.fits_after - self.now() } else { 0 }
+    }
+
+    /// The charge that this decision made.
+    #[inline(always)]
+    pub(crate) fn receipt(&self) -> Receipt {
+        Receipt { after: self.summary.usage, cost: self.cost }
+    }
+
+    /// Of several decisions, the one that binds: a refusal before a charge, then the longest wait,
+    /// then the least remaining, then the first.
+    #[inline]
+    pub(crate) fn binding<'a>(decisions: impl IntoIterator<Item = &'a Self>) -> Self {
+        let binding = decisions.into_iter().enumerate().min_by_key(|(_, decision)| {
+            let wait = if decision.is_allowed() { 0 } else { decision.wait().unwrap_or(u64::MAX) };
+            (decision.is_charged(), u64::MAX - wait, decision.remaining())
+        });
+        binding.map_or_else(Self::unlimited, |(index, decision)| decision.with_index(index))
+    }
+
+    /// Whether the request may go now.
+    #[inline(always)]
+    pub fn is_allowed(&self) -> bool {
+        self.verdict == Verdict::Allowed
+    }
+
+    /// Why the request may not go now, or `None` if it may.
+    #[inline]
+    pub fn reason(&self) -> Option<Reason> {
+        match self.verdict {
+            Verdict::Allowed => None,
+            Verdict::Booked => Some(Reason::Limited),
+            Verdict::Refused(reason) => Some(reason),
+        }
+    }
+
+    /// The quota that the request was held to.
+    #[inline]
+    pub fn quota(&self) -> Quota {
+        self.summary.usage.rule.quota()
+    }
+
+    /// The burst: the most that a key as good as new may spend at once.
+    #[inline]
+    pub fn limit(&self) -> u64 {
+        self.summary.usage.rule.burst
+    }
+
+    /// The largest cost that a check would pass now.
+    #[inline]
+    pub fn remaining(&self) -> u64 {
+        let usage = &self.summary.usage;
+        let is_barred = match self.verdict {
+            Verdict::Allowed | Verdict::Booked | Verdict::Refused(Reason::Limited) => false,
+            // Only a ban sets this time for a cost that never fits.
+            Verdict::Refused(Reason::TooLarge) => self.summary.fits_after > usage.now,
+            Verdict::Refused(_) => true,
+        };
+        if is_barred { 0 } else { with_meter!(usage.rule.algorithm, M => M::remaining(usage)) }
+    }
+
+    /// How long until this request could go with no wait, if nothing else is charged. `None` if it
+    /// is allowed, or if no wait helps.
+    #[inline]
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.wait().map(Duration::from_nanos)
+    }
+
+    /// [`retry_after`](Self::retry_after) in nanoseconds.
+    #[inline]
+    pub(crate) fn wait(&self) -> Option<u64> {
+        let Summary { usage, fits_after, .. } = &self.summary;
+        match self.verdict {
+            Verdict::Allowed | Verdict::Refused(Reason::TooLarge) => None,
+            Verdict::Booked => Some(self.delay()),
+            Verdict::Refused(_) => {
+                let fits_at = with_meter!(usage.rule.algorithm, M => M::fits_at(usage, self.cost));
+                Some(fits_at.max(*fits_after).saturating_sub(usage.now))
+            }
+        }
+    }
+
+    /// How long a refused caller with `patience` nanoseconds left should sleep before it tries
+    /// again, if it should.
+    pub(crate) fn worth_waiting(&self, patience: u64) -> Option<u64> {
+        let queue_is_full = self.summary.usage.rule.algorithm == Algorithm::LeakyBucket
+            && self.reason() == Some(Reason::Limited);
+        self.wait().filter(|&wait| wait <= patience && !queue_is_full)
+    }
+
+    /// How long until the key is as good as new.
+    #[inline]
+    pub fn reset_after(&self) -> Duration {
+        Duration::from_nanos(self.summary.idle_at().saturating_sub(self.now()))
+    }
+
+    /// After [`check_all`](crate::check_all) and its kin, the position of the limit that binds.
+    /// Otherwise zero.
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.index as usize
+    }
+}
+
+impl fmt::Debug for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Decision")
+            .field("reason", &self.reason())
+            .field("limit", &self.limit())
+            .field("remaining", &self.remaining())
+            .field("retry_after", &self.retry_after())
+            .field("reset_after", &self.reset_after())
+            .field("index", &self.index)
+            .finish()
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.reason() {
+            None => write!(f, "allowed, with {} of {} remaining", self.remaining(), self.limit()),
+            Some(Reason::Limited) => write!(f, "over the limit of {}", self.quota()),
+            Some(Reason::TooLarge) => {
+                write!(f, "a cost of {} never fits the limit of {}", self.cost, self.quota())
+            }
+            Some(Reason::Blocked) => f.write_str("banned"),
+            Some(Reason::Full) => f.write_str("the limiter has no room for a new key"),
+            Some(Reason::Unavailable) => f.write_str("the limiter's store is unavailable"),
+        }?;
+        self.retry_after().map_or(Ok(()), |wait| write!(f, "; retry in {wait:?}"))
+    }
+}
+
+impl std::error::Error for Decision {}

@@ -1,0 +1,54 @@
+//! A key that outlives the value it was made from.
+
+use smallvec::SmallVec;
+
+use super::{Key, KeyWriter, Sink, tag};
+
+/// A key written down, the same in every process. It is the same key as the one it was made from.
+///
+/// Each part is a tag byte and a little-endian `u64`. For a byte string that is the length, and
+/// the bytes follow.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct KeyBytes(SmallVec<[u8; 64]>);
+
+impl KeyBytes {
+    #[inline]
+    pub fn new(key: &(impl Key + ?Sized)) -> Self {
+        let mut out = KeyWriter(Sink::Record(Self::default()));
+        key.write_key(&mut out);
+        match out.0 {
+            Sink::Record(record) => record,
+            Sink::Hash(_) => unreachable!("a writer keeps its sink"),
+        }
+    }
+
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, tag: u8, number: u64, bytes: &[u8]) {
+        self.0.push(tag);
+        self.0.extend_from_slice(&number.to_le_bytes());
+        self.0.extend_from_slice(bytes);
+    }
+}
+
+impl Key for KeyBytes {
+    #[inline]
+    fn write_key(&self, out: &mut KeyWriter) {
+        let mut rest = self.as_bytes();
+        while let Some((&[tag, number @ ..], tail)) = rest.split_first_chunk::<9>() {
+            let number = u64::from_le_bytes(number);
+            rest = tail;
+            if tag == tag::BYTES {
+                let bytes;
+                (bytes, rest) = rest.split_at(number as usize);
+                out.bytes(bytes);
+            } else {
+                out.number(tag, number);
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! What a limit is counted by.
+//!
+//! A key describes itself as a sequence of tagged numbers and byte strings. The table hashes that
+//! sequence, and a `KeyBytes` records it, so a key means the same in every store.
+
+#[cfg(feature = "tokio")]
+mod bytes;
+mod impls;
+
+use std::fmt;
+use std::hash::{BuildHasher, Hasher};
+
+use ahash::{AHasher, RandomState};
+#[cfg(feature = "tokio")]
+pub(crate) use bytes::KeyBytes;
+
+/// Something that a limit can be counted by.
+///
+/// One value is one key however Rust spells it: `"a"`, `String` and `b"a"`; `7u32` and `7i64`; an
+/// `Ipv4Addr`, its `IpAddr` and its IPv4-mapped form. The parts of a tuple stay apart, so
+/// `("ab", "c")` is not `("a", "bc")`.
+///
+/// Your own type delegates to a tuple, with a tag for an enum's variant:
+///
+/// ```
+/// use nanolimit::{Key, KeyWriter, Limiter, Quota};
+///
+/// enum Caller {
+///     User(u64),
+///     Team(u64),
+/// }
+///
+/// impl Key for Caller {
+///     fn write_key(&self, out: &mut KeyWriter) {
+///         match self {
+///             Caller::User(id) => ("user", id).write_key(out),
+///             Caller::Team(id) => ("team", id).write_key(out),
+///         }
+///     }
+/// }
+///
+/// let limiter = Limiter::new(Quota::per_hour(1), 100)?;
+/// assert!(limiter.check(Caller::User(7)).is_allowed());
+/// assert!(limiter.check(Caller::Team(7)).is_allowed());
+/// assert!(!limiter.check(("user", 7)).is_allowed());
+/// # Ok::<(), nanolimit::Error>(())
+/// ```
+pub trait Key {
+    /// Describes this key to `out`, by calling `write_key` on its parts.
+    fn write_key(&self, out: &mut KeyWriter);
+}
+
+/// Where a [`Key`] describes itself. Pass it on to the key's parts.
+pub struct KeyWriter(Sink);
+
+enum Sink {
+    Hash(AHasher),
+    #[cfg(feature = "tokio")]
+    Record(KeyBytes),
+}
+
+/// What a number stands for. Shared stores keep these values: never renumber them.
+mod tag {
+    pub const BYTES: u8 = 0;
+    pub const UNSIGNED: u8 = 1;
+    pub const NEGATIVE: u8 = 2;
+    /// The upper half of a 128-bit value, before its lower half.
+    pub const UPPER_HALF: u8 = 3;
+    pub const BOOL: u8 = 4;
+    pub const IPV4: u8 = 5;
+    pub const IPV6: u8 = 6;
+    pub const OPTION: u8 = 7;
+    pub const TUPLE: u8 = 8;
+}
+
+impl KeyWriter {
+    #[inline(always)]
+    fn number(&mut self, tag: u8, number: u64) {
+        match &mut self.0 {
+            Sink::Hash(hasher) => hasher.write_u128(u128::from(tag) << 64 | u128::from(number)),
+            #[cfg(feature = "tokio")]
+            Sink::Record(record) => record.push(tag, number, &[]),
+        }
+    }
+
+    #[inline(always)]
+    fn wide_number(&mut self, tag: u8, upper: u64, lower: u64) {
+        self.number(tag::UPPER_HALF, upper);
+        self.number(tag, lower);
+    }
+
+    #[inline(always)]
+    fn bytes(&mut self, bytes: &[u8]) {
+        match &mut self.0 {
+            // The hasher mixes in the length itself.
+            Sink::Hash(hasher) => hasher.write(bytes),
+            #[cfg(feature = "tokio")]
+            Sink::Record(record) => record.push(tag::BYTES, bytes.len() as u64, bytes),
+        }
+    }
+}
+
+impl fmt::Debug for KeyWriter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The hasher's state would give away the limiter's seed.
+        f.debug_struct("KeyWriter").finish_non_exhaustive()
+    }
+}
+
+/// The identity of `key` in a table seeded with `seed`.
+#[inline(always)]
+pub(crate) fn hash(key: &(impl Key + ?Sized), seed: &RandomState) -> u64 {
+    let mut out = KeyWriter(Sink::Hash(seed.build_hasher()));
+    key.write_key(&mut out);
+    match out.0 {
+        Sink::Hash(hasher) => hasher.finish(),
+        #[cfg(feature = "tokio")]
+        Sink::Record(_) => unreachable!("a writer keeps its sink"),
+    }
+}

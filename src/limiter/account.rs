@@ -1,0 +1,266 @@
+//! One key under one quota: the path that every decision takes.
+
+use super::engine::Engine;
+use super::live_rule::Version;
+use super::plans::Plan;
+use crate::algorithm::{Ask, Meter, TokenBucket, Usage, with_meter};
+use crate::platform::Backoff;
+use crate::table::{Address, Entry, Full, Ring};
+use crate::{Algorithm, Decision, Reason};
+
+/// How far, in nanoseconds, a quick clock reading can be behind the loads that come before it.
+const CLOCK_SLACK: u64 = 2_000;
+
+#[derive(Clone, Copy)]
+pub(super) struct Account<'e> {
+    pub engine: &'e Engine,
+    pub plan: &'e Plan,
+    pub hash: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Intent {
+    Charge,
+    Peek,
+}
+
+/// A clock reading, by how it stands to the load of the key's state.
+///
+/// An early reading can only make the limit stricter, so any will do to admit a request. A refusal
+/// stands only if it is true of a reading taken after the load.
+#[derive(Clone, Copy)]
+enum Now {
+    Before(u64),
+    /// Within [`CLOCK_SLACK`] of it.
+    Around(u64),
+    After(u64),
+}
+
+impl Now {
+    #[inline(always)]
+    fn get(self) -> u64 {
+        let (Self::Before(now) | Self::Around(now) | Self::After(now)) = self;
+        now
+    }
+}
+
+impl<'e> Account<'e> {
+    #[inline(always)]
+    pub fn address(self) -> Address {
+        Address::new(self.hash, self.plan.group)
+    }
+
+    /// Decides `ask`. The default algorithm is inlined into the caller, and the others are a call.
+    #[inline(always)]
+    pub fn decide(self, ask: Ask, intent: Intent) -> Decision {
+        match self.engine.algorithm {
+            Algorithm::TokenBucket => self.decide_as::<TokenBucket>(ask, intent),
+            _ => Self::decide_any(self.engine, self.plan, self.hash, ask, intent),
+        }
+    }
+
+    /// Takes an account's fields apart so that they travel in registers.
+    #[inline(never)]
+    fn decide_any(engine: &Engine, plan: &Plan, hash: u64, ask: Ask, intent: Intent) -> Decision {
+        with_meter!(engine.algorithm, M => Account { engine, plan, hash }.decide_as::<M>(ask, intent))
+    }
+
+    #[inline(always)]
+    fn decide_as<M: Meter>(self, ask: Ask, intent: Intent) -> Decision {
+        let Self { engine, plan, hash } = self;
+        let version = plan.rule.version();
+        let found = engine.table.find_at_home(self.address());
+        if let Some(entry) = found {
+            let now = Now::Around(engine.clock.now());
+            if let Some(decision) =
+                self.attempt_unless_banned::<M>(version, entry, now, ask, intent)
+            {
+                return decision;
+            }
+        }
+        Self::decide_anywhere::<M>(engine, plan, hash, ask, intent)
+    }
+
+    /// Charges `ask` on a clock reading that the caller took a moment ago.
+    #[inline(always)]
+    pub fn charge_as_of<M: Meter>(self, now: u64, ask: Ask) -> Decision {
+        let Self { engine, plan, hash } = self;
+        let version = plan.rule.version();
+        if let Some(entry) = engine.table.find_at_home(self.address())
+            && let Some(decision) = self.attempt_unless_banned::<M>(
+                version,
+                entry,
+                Now::Before(now),
+                ask,
+                Intent::Charge,
+            )
+        {
+            return decision;
+        }
+        Self::decide_any(engine, plan, hash, ask, Intent::Charge)
+    }
+
+    #[inline(always)]
+    fn attempt_unless_banned<M: Meter>(
+        self,
+        version: Version,
+        entry: Entry<'e>,
+        now: Now,
+        ask: Ask,
+        intent: Intent,
+    ) -> Option<Decision> {
+        if self.engine.bans.may_cover(self.hash, now.get()) {
+            return None;
+        }
+        self.attempt::<M>(version, entry, now, ask, intent)
+    }
+
+    /// One try at a decision on `entry`. `None` if it must be tried again.
+    #[inline(always)]
+    fn attempt<M: Meter>(
+        self,
+        version: Version,
+        entry: Entry<'e>,
+        now: Now,
+        ask: Ask,
+        intent: Intent,
+    ) -> Option<Decision> {
+        let reading = self.engine.read::<M>(self.plan, version, entry, now.get())?;
+        let (usage, ring) = (reading.usage, reading.ring);
+        let next = take::<M>(&usage, ring, ask);
+        if let Ok(word) = next
+            && intent == Intent::Charge
+            && ask.cost > 0
+        {
+            let summary = M::summarize(&Usage { word, ..usage }, ring, ask.cost);
+            return reading.commit::<M>(word).then_some(Decision::allowed(summary, ask.cost));
+        }
+        let stands = next.is_ok()
+            || match now {
+                Now::Before(_) => false,
+                Now::Around(now) => {
+                    take::<M>(&Usage { now: now + CLOCK_SLACK, ..usage }, ring, ask).is_err()
+                }
+                Now::After(_) => true,
+            };
+        let decision = uncharged::<M>(&usage, ring, ask, next);
+        (stands && reading.still_holds::<M>()).then_some(decision)
+    }
+
+    /// Decides for a key that is away from home, new, banned or contended.
+    #[inline(never)]
+    fn decide_anywhere<M: Meter>(
+        engine: &Engine,
+        plan: &Plan,
+        hash: u64,
+        ask: Ask,
+        intent: Intent,
+    ) -> Decision {
+        let account = Account { engine, plan, hash };
+        let backoff = Backoff::new();
+        let mut is_retry = false;
+        loop {
+            let version = plan.rule.version();
+            let found = engine.table.find(account.address());
+            let now = if is_retry {
+                Now::After(engine.clock.now_ordered())
+            } else {
+                Now::Around(engine.clock.now())
+            };
+            let ban = engine.banned_until(hash, now.get());
+            let intent = if ban.is_some() { Intent::Peek } else { intent };
+            let decision = match found {
+                Some(entry) => account.attempt_or_tidy::<M>(version, entry, now, ask, intent),
+                None => account.attempt_new::<M>(version, now.get(), ask, intent),
+            };
+            match (decision, ban) {
+                (Some(decision), None) => return decision,
+                (Some(decision), Some(end)) => return decision.barred(Reason::Blocked, end),
+                (None, _) => backoff.spin(),
+            }
+            is_retry = true;
+        }
+    }
+
+    #[inline(always)]
+    fn attempt_or_tidy<M: Meter>(
+        self,
+        version: Version,
+        entry: Entry<'e>,
+        now: Now,
+        ask: Ask,
+        intent: Intent,
+    ) -> Option<Decision> {
+        let decision = self.attempt::<M>(version, entry, now, ask, intent);
+        if decision.is_none() {
+            self.engine.tidy::<M>(self.plan, version, entry);
+        }
+        decision
+    }
+
+    /// One try at a decision for a key that has no entry.
+    #[inline(always)]
+    fn attempt_new<M: Meter>(
+        self,
+        version: Version,
+        now: u64,
+        ask: Ask,
+        intent: Intent,
+    ) -> Option<Decision> {
+        let Self { engine, plan, .. } = self;
+        let usage = Usage { rule: plan.rule.at(version, M::ALGORITHM)?, word: 0, now };
+        let next = take::<M>(&usage, Ring::default(), ask);
+        let as_new = || uncharged::<M>(&usage, Ring::default(), ask, next);
+        if next.is_err() || ask.cost == 0 {
+            return Some(as_new());
+        }
+        let tenants = engine.tenants::<M>(plan, now);
+        let room = match intent {
+            Intent::Peek => engine.table.has_room(self.address(), &tenants),
+            Intent::Charge => match engine.table.claim(self.address(), &tenants) {
+                Ok(claim) => {
+                    let (claim, floor) = claim?;
+                    return self.attempt_or_tidy::<M>(
+                        version,
+                        claim,
+                        Now::After(now.max(floor)),
+                        ask,
+                        intent,
+                    );
+                }
+                Err(full) => {
+                    engine.table.count_refusal(self.address());
+                    Err(full)
+                }
+            },
+        };
+        Some(match room {
+            Ok(()) => as_new(),
+            Err(Full { until }) => as_new().barred(Reason::Full, until),
+        })
+    }
+}
+
+/// The word after `ask`, or why there is none.
+#[inline(always)]
+fn take<M: Meter>(usage: &Usage, ring: Ring<'_>, ask: Ask) -> Result<u64, Reason> {
+    if !usage.rule.can_fit(ask.cost) {
+        return Err(Reason::TooLarge);
+    }
+    M::take(usage, ring, ask).ok_or(Reason::Limited)
+}
+
+/// The decision about a request that changes nothing.
+#[inline(always)]
+fn uncharged<M: Meter>(
+    usage: &Usage,
+    ring: Ring<'_>,
+    ask: Ask,
+    next: Result<u64, Reason>,
+) -> Decision {
+    let summary = M::summarize(usage, ring, ask.cost);
+    match next {
+        Ok(_) => Decision::allowed(summary, ask.cost),
+        Err(reason) => Decision::refused(summary, ask.cost, reason),
+    }
+}

@@ -1,0 +1,105 @@
+//! Changes to an account that are not decisions: refunds, debt and resets.
+
+use super::account::Account;
+use super::live_rule::Version;
+use super::plans::BANS;
+use crate::algorithm::{Meter, Receipt, Usage, with_meter};
+use crate::platform::Backoff;
+use crate::table::{Address, Entry, Ring};
+use crate::{Error, ErrorKind};
+
+impl<'e> Account<'e> {
+    /// Gives back `units`, of the charge behind `receipt` if there is one.
+    #[inline]
+    pub fn refund(self, units: u64, receipt: Option<&Receipt>) {
+        with_meter!(self.engine.algorithm, M => self.amend::<M>(|usage| M::refund(usage, units, receipt)));
+    }
+
+    /// Withdraws the charge of a request that never went.
+    pub fn undo(self, receipt: &Receipt) {
+        with_meter!(self.engine.algorithm, M => self.amend::<M>(|usage| M::undo(usage, receipt)));
+    }
+
+    /// Changes the key's word, if it has one.
+    fn amend<M: Meter>(self, change: impl Fn(&Usage) -> u64) {
+        let backoff = Backoff::new();
+        loop {
+            let version = self.plan.rule.version();
+            let Some(entry) = self.find() else { return };
+            if self.rewrite::<M>(version, entry, self.engine.clock.now(), |usage, _| change(usage))
+            {
+                return;
+            }
+            backoff.spin();
+        }
+    }
+
+    /// Charges `units` whether they fit or not.
+    pub fn overdraw(self, units: u64) -> Result<(), Error> {
+        with_meter!(self.engine.algorithm, M => self.overdraw_as::<M>(units))
+    }
+
+    fn overdraw_as<M: Meter>(self, units: u64) -> Result<(), Error> {
+        let Self { engine, plan, .. } = self;
+        let mut left = units;
+        while left > 0 {
+            let version = plan.rule.version();
+            let (found, now) = (self.find(), engine.clock.now());
+            let located = match found {
+                Some(entry) => Some((entry, now)),
+                None => engine
+                    .table
+                    .claim(self.address(), &engine.tenants::<M>(plan, now))
+                    .map_err(|_| engine.no_room(&format!("an overrun of {left}")))?,
+            };
+            let Some((entry, floor)) = located else { continue };
+            let mut charged = 0;
+            let is_written = self.rewrite::<M>(version, entry, now.max(floor), |usage, ring| {
+                let word;
+                (word, charged) = M::overdraw(usage, ring, left);
+                word
+            });
+            match (is_written, charged) {
+                (false, _) => {}
+                (true, 0) => {
+                    let message = format!(
+                        "only {} of an overrun of {units} was charged: the key's debt is at its cap",
+                        units - left,
+                    );
+                    return Err(Error::new(ErrorKind::DebtCapped, message));
+                }
+                (true, _) => left -= charged,
+            }
+        }
+        Ok(())
+    }
+
+    /// One try at changing the word of `entry`.
+    #[inline(always)]
+    fn rewrite<M: Meter>(
+        self,
+        version: Version,
+        entry: Entry<'e>,
+        now: u64,
+        change: impl FnOnce(&Usage, Ring<'e>) -> u64,
+    ) -> bool {
+        let Some(reading) = self.engine.read::<M>(self.plan, version, entry, now) else {
+            self.engine.tidy::<M>(self.plan, version, entry);
+            return false;
+        };
+        reading.commit::<M>(change(&reading.usage, reading.ring))
+    }
+
+    #[inline(always)]
+    fn find(self) -> Option<Entry<'e>> {
+        let table = &self.engine.table;
+        table.find_at_home(self.address()).or_else(|| table.find(self.address()))
+    }
+
+    /// Forgets the key's usage and its ban.
+    pub fn reset(self) {
+        for address in [self.address(), Address::new(self.hash, BANS)] {
+            while self.engine.table.find(address).is_some_and(|entry| !entry.remove()) {}
+        }
+    }
+}

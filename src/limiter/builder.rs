@@ -1,0 +1,129 @@
+//! Setting a limiter up.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::Limiter;
+use super::bans::Bans;
+use super::engine::Engine;
+use super::plans::{OWN, Plans};
+use crate::algorithm::Rule;
+use crate::clock::Timeline;
+use crate::platform::{Mutex, hash_seed};
+use crate::table::{Shape, Table};
+use crate::{Algorithm, Clock, Error, Quota, text};
+
+/// The most address space that a sliding log's rings may take.
+const MOST_RING_GIB: u64 = 16;
+
+/// What happens to a new key when every slot that it could take holds a key that owes something.
+///
+/// In text these are `deny` and `evict-lightest`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// The new key is refused with [`Reason::Full`](crate::Reason::Full). Nothing is forgotten.
+    #[default]
+    Deny,
+    /// The new key takes the slot of the candidate nearest to idle, whose usage is forgotten.
+    /// A ban is never evicted.
+    EvictLightest,
+}
+
+impl fmt::Display for WhenFull {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Deny => "deny",
+            Self::EvictLightest => "evict-lightest",
+        })
+    }
+}
+
+impl FromStr for WhenFull {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        text::choose("a policy for a full table", name, &[Self::Deny, Self::EvictLightest])
+    }
+}
+
+text::serde_as_text!(WhenFull);
+
+/// Sets up a [`Limiter`]. Made by [`Limiter::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    quota: Quota,
+    capacity: usize,
+    algorithm: Algorithm,
+    when_full: WhenFull,
+    clock: Clock,
+}
+
+impl Builder {
+    pub(super) fn new(quota: Quota, capacity: usize) -> Self {
+        let (algorithm, when_full, clock) = Default::default();
+        Self { quota, capacity, algorithm, when_full, clock }
+    }
+
+    /// The default is [`Algorithm::TokenBucket`].
+    pub fn algorithm(self, algorithm: Algorithm) -> Self {
+        Self { algorithm, ..self }
+    }
+
+    /// The default is [`WhenFull::Deny`].
+    pub fn when_full(self, when_full: WhenFull) -> Self {
+        Self { when_full, ..self }
+    }
+
+    /// The default is the system's monotonic clock.
+    pub fn clock(self, clock: Clock) -> Self {
+        Self { clock, ..self }
+    }
+
+    /// Allocates the limiter. The first one in a process also calibrates the clock, which takes
+    /// up to 200 ms.
+    ///
+    /// # Errors
+    ///
+    /// If the algorithm cannot hold the quota, or the capacity is zero or cannot be allocated.
+    pub fn build(self) -> Result<Limiter, Error> {
+        let Self { quota, capacity, algorithm, when_full, clock } = self;
+        if capacity == 0 {
+            return Err(Error::invalid("a capacity of 0 holds no keys; it must be at least 1"));
+        }
+        let clock = Timeline::new(clock);
+        let rule = Rule::new(algorithm, quota, clock.origin())?;
+
+        let ring_length = if algorithm == Algorithm::SlidingLog { rule.scale as usize } else { 0 };
+        let shape = Shape::new(capacity, ring_length);
+        if shape.ring_bytes() as u64 > MOST_RING_GIB << 30 {
+            return Err(Error::invalid(format!(
+                "a sliding log of {quota} for {capacity} keys needs {} bytes, over the limit of \
+                 {MOST_RING_GIB} GiB; use sliding-counter, or a smaller capacity",
+                shape.ring_bytes(),
+            )));
+        }
+        let table = Table::new(shape).ok_or_else(|| {
+            Error::invalid(format!(
+                "a capacity of {capacity} needs {} bytes or more, which cannot be allocated; use a \
+                 smaller one: it counts only the keys that are in use at one time",
+                shape.bytes(),
+            ))
+        })?;
+
+        let engine = Engine {
+            algorithm,
+            when_full,
+            capacity,
+            seed: hash_seed(),
+            clock,
+            table,
+            plans: Plans::new(rule),
+            bans: Bans::new(),
+            changing_quota: Mutex::new(()),
+        };
+        Ok(Limiter { engine: Arc::new(engine), group: OWN })
+    }
+}

@@ -1,0 +1,231 @@
+//! The in-process limiter: the algorithms, applied to the table.
+
+mod account;
+mod all;
+mod amend;
+mod bans;
+mod builder;
+mod engine;
+mod live_rule;
+mod permit;
+mod plans;
+mod request;
+mod tenants;
+mod wait;
+
+use std::fmt;
+use std::sync::Arc;
+
+use account::Account;
+#[cfg(feature = "tokio")]
+pub(crate) use all::Bundle;
+pub use all::{check_all, reserve_all};
+pub use builder::{Builder, WhenFull};
+use engine::Engine;
+pub use permit::Permit;
+use plans::OWN;
+pub use request::Request;
+#[cfg(feature = "tokio")]
+pub(crate) use wait::Wait;
+#[cfg(feature = "tokio")]
+pub use wait::wait_all;
+
+use crate::algorithm::{Ask, with_meter};
+use crate::table::{Group, Tenants};
+use crate::{Algorithm, Decision, Error, Key, Quota, key};
+
+/// How many keys of a batch are fetched from memory at a time.
+const BATCH: usize = 32;
+
+/// A keyed rate limiter. Clones are handles on the same state.
+///
+/// A check takes no lock and allocates nothing, and there is nothing to clean up: a key that is as
+/// good as new gives up its slot to the next that needs one.
+///
+/// ```
+/// use nanolimit::{Limiter, Quota};
+///
+/// let limiter = Limiter::new(Quota::per_hour(2), 1_000)?;
+/// assert!(limiter.check("alice").is_allowed());
+/// assert!(limiter.check("alice").is_allowed());
+/// assert!(!limiter.check("alice").is_allowed());
+/// assert!(limiter.check("bob").is_allowed());
+/// # Ok::<(), nanolimit::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Limiter {
+    engine: Arc<Engine>,
+    group: Group,
+}
+
+/// A limiter's size and use, from [`Limiter::stats`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Keys that are not as good as new. A key counts once for each quota, and once more if banned.
+    pub live_keys: usize,
+    /// How many live keys the limiter was built to hold. Somewhat more may fit.
+    pub capacity: usize,
+    /// All of the limiter's memory. A sliding log's rings count in full, though they become
+    /// resident only as they are used.
+    pub bytes: usize,
+    /// Requests refused with [`Reason::Full`](crate::Reason::Full) so far.
+    pub refused_full: u64,
+}
+
+impl Limiter {
+    /// A token bucket for each of up to `capacity` live keys, at about 27 bytes a key.
+    ///
+    /// A key is live from a request until it is as good as new again, so `capacity` need only
+    /// cover the keys that are active at one time.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Builder::build`].
+    pub fn new(quota: Quota, capacity: usize) -> Result<Self, Error> {
+        Self::builder(quota, capacity).build()
+    }
+
+    /// Like [`new`](Self::new), with a choice of algorithm, policy when full, and clock.
+    pub fn builder(quota: Quota, capacity: usize) -> Builder {
+        Builder::new(quota, capacity)
+    }
+
+    /// May `key` go now? If so, it is charged one unit.
+    #[inline(always)]
+    pub fn check(&self, key: impl Key) -> Decision {
+        self.key(key).check()
+    }
+
+    /// Checks each of `keys` in order, and replaces the contents of `out` with the decisions.
+    ///
+    /// It fetches the keys' memory together, so on a table beyond the cache it is several times
+    /// as fast as a loop.
+    pub fn check_batch<K: Key>(&self, keys: &[K], out: &mut Vec<Decision>) {
+        out.clear();
+        out.reserve(keys.len());
+        let mut hashes = [0; BATCH];
+        for keys in keys.chunks(BATCH) {
+            for (hash, key) in hashes.iter_mut().zip(keys) {
+                *hash = key::hash(key, &self.engine.seed);
+                self.engine.table.prefetch_home(self.account(*hash).address());
+            }
+            self.check_hashes(&hashes[..keys.len()], out);
+        }
+    }
+
+    fn check_hashes(&self, hashes: &[u64], out: &mut Vec<Decision>) {
+        let accounts = hashes.iter().map(|&hash| self.account(hash));
+        accounts.clone().for_each(|account| self.engine.table.prefetch_if_away(account.address()));
+        let now = self.engine.clock.now();
+        with_meter!(self.engine.algorithm, M => {
+            out.extend(accounts.map(|account| account.charge_as_of::<M>(now, Ask::now(1))));
+        });
+    }
+
+    /// A request for `key`, for everything beyond a plain check: costs, peeking, reserving,
+    /// waiting, refunds and bans.
+    #[inline(always)]
+    pub fn key(&self, key: impl Key) -> Request<'_> {
+        Request::new(self, self.group, key::hash(&key, &self.engine.seed))
+    }
+
+    /// A handle on the same table that holds keys to `quota` instead. It is cheap enough to call
+    /// for each request.
+    ///
+    /// A key has its own allowance under each quota, and equal quotas share it. That goes for the
+    /// limiter's own quota too, until [`set_quota`](Self::set_quota) moves that one, and its usage,
+    /// away.
+    ///
+    /// ```
+    /// use nanolimit::{Limiter, Quota, check_all};
+    ///
+    /// let each_second = Limiter::new(Quota::per_second(10), 1_000)?;
+    /// let each_day = each_second.with_quota(Quota::per_day(1))?;
+    /// let both = || check_all([each_second.key("alice"), each_day.key("alice")]);
+    /// assert!(both().is_allowed());
+    /// assert_eq!((both().is_allowed(), both().index()), (false, 1));
+    /// # Ok::<(), nanolimit::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the algorithm cannot hold the quota, if it is beyond a sliding log's first quota, or if
+    /// the limiter already has 1,000 other quotas.
+    #[inline]
+    pub fn with_quota(&self, quota: Quota) -> Result<Self, Error> {
+        Ok(self.with_group(self.group_of(quota)?))
+    }
+
+    /// Changes the limiter's own quota, for all of its clones.
+    ///
+    /// What a key has spent stays spent, in units: 3 of 16 becomes 3 of 1,000. Spending above the
+    /// new burst is cut to it, and debt is kept, up to the new quota's cap. The call walks the
+    /// whole table, and checks carry on meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// On a handle from [`with_quota`](Self::with_quota), for a new period unless the algorithm is
+    /// a bucket, and for a quota that the algorithm or a sliding log's ring cannot hold.
+    pub fn set_quota(&self, quota: Quota) -> Result<(), Error> {
+        if self.group != OWN {
+            return Err(Error::invalid(format!(
+                "cannot set the quota {quota} on a handle from with_quota; call with_quota again, \
+                 or set_quota on the limiter itself"
+            )));
+        }
+        self.engine.set_quota(quota)
+    }
+
+    /// The quota that this handle holds keys to.
+    pub fn quota(&self) -> Quota {
+        self.engine.plans.get(self.group).rule.current(self.algorithm()).1.quota()
+    }
+
+    /// The algorithm.
+    pub fn algorithm(&self) -> Algorithm {
+        self.engine.algorithm
+    }
+
+    /// The limiter's size and use. It walks the whole table, so keep it off the path of a request.
+    pub fn stats(&self) -> Stats {
+        let Engine { table, plans, clock, capacity, .. } = &*self.engine;
+        let live_keys = with_meter!(self.algorithm(), M => {
+            let tenants = self.engine.tenants::<M>(&plans.own, clock.now());
+            table.entries().filter(|entry| !tenants.is_idle(entry, tenants.now())).count()
+        });
+        Stats {
+            live_keys,
+            capacity: *capacity,
+            bytes: table.shape().bytes() + plans.bytes() + size_of::<Engine>(),
+            refused_full: table.refusals(),
+        }
+    }
+
+    #[inline]
+    fn group_of(&self, quota: Quota) -> Result<Group, Error> {
+        let Engine { plans, seed, algorithm, .. } = &*self.engine;
+        plans.group_of(quota, seed.hash_one(quota), *algorithm, || self.engine.rule_for(quota))
+    }
+
+    #[inline]
+    fn with_group(&self, group: Group) -> Self {
+        Self { engine: Arc::clone(&self.engine), group }
+    }
+
+    #[inline(always)]
+    fn account(&self, hash: u64) -> Account<'_> {
+        Request::new(self, self.group, hash).account()
+    }
+}
+
+impl fmt::Debug for Limiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Limiter")
+            .field("quota", &format_args!("{}", self.quota()))
+            .field("algorithm", &self.algorithm())
+            .field("capacity", &self.engine.capacity)
+            .field("when_full", &self.engine.when_full)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,91 @@
+//! Waiting for a request's turn, the same for a thread and for a task.
+
+use std::time::Duration;
+
+use super::Request;
+use super::all::Bundle;
+use crate::clock::Timeline;
+use crate::span::nanos;
+
+/// Like [`reserve_all`](crate::reserve_all), and then waits as [`Request::wait`] does.
+///
+/// # Errors
+///
+/// The refusal that binds. Nothing is spent.
+#[cfg(feature = "tokio")]
+pub fn wait_all<'a, I: IntoIterator<Item = Request<'a>>>(
+    requests: I,
+    max_wait: Duration,
+) -> impl Future<Output = Result<Vec<super::Permit>, crate::Decision>> + Send + use<'a, I> {
+    let wait = Wait::new(requests, max_wait);
+    async move { wait.finish().await.into_permits() }
+}
+
+/// A bundle on its way to a decision. Dropping it withdraws a booking that has not come due.
+pub(crate) struct Wait<'a> {
+    bundle: Bundle<'a>,
+    max_wait: u64,
+    /// On the first request's clock.
+    started: Option<u64>,
+    is_booked: bool,
+}
+
+impl<'a> Wait<'a> {
+    pub fn new(requests: impl IntoIterator<Item = Request<'a>>, max_wait: Duration) -> Self {
+        Self {
+            bundle: Bundle::new(requests),
+            max_wait: nanos(max_wait),
+            started: None,
+            is_booked: false,
+        }
+    }
+
+    #[cfg(feature = "tokio")]
+    pub async fn finish(mut self) -> Bundle<'a> {
+        while let Some((clock, due)) = self.next_sleep() {
+            clock.sleep_until(due).await;
+        }
+        self.into_bundle()
+    }
+
+    pub fn finish_blocking(mut self) -> Bundle<'a> {
+        while let Some((clock, due)) = self.next_sleep() {
+            clock.block_until(due);
+        }
+        self.into_bundle()
+    }
+
+    /// Tries the bundle unless it is booked. Gives the time to sleep until, or `None` when the
+    /// decisions are final.
+    fn next_sleep(&mut self) -> Option<(&'a Timeline, u64)> {
+        if std::mem::take(&mut self.is_booked) {
+            self.bundle.arrive();
+            return None;
+        }
+        let now = self.clock(0)?.now();
+        let waited = now.saturating_sub(*self.started.get_or_insert(now));
+        let patience = self.max_wait.saturating_sub(waited);
+
+        let is_charged = self.bundle.decide(patience);
+        let binding = self.bundle.binding();
+        self.is_booked = binding.delay() > 0;
+        let sleep = if is_charged { binding.wait() } else { binding.worth_waiting(patience) }?;
+        Some((self.clock(binding.index())?, binding.now().saturating_add(sleep)))
+    }
+
+    fn clock(&self, index: usize) -> Option<&'a Timeline> {
+        Some(&self.bundle.request(index)?.limiter.engine.clock)
+    }
+
+    fn into_bundle(mut self) -> Bundle<'a> {
+        std::mem::replace(&mut self.bundle, Bundle::new([]))
+    }
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        if self.is_booked {
+            self.bundle.cancel();
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! What the engine takes from the machine. `loom-tests` compiles the same engine against its own
+//! version of this module: loom's atomics, a tiny table and a fixed seed.
+
+mod memory;
+
+pub(crate) use std::sync::Mutex;
+pub(crate) use std::sync::atomic::{AtomicU64, fence};
+
+pub(crate) use crossbeam_utils::Backoff;
+pub(crate) use memory::{prefetch, resident, zeroed_on_demand};
+
+/// Slots in a bucket: one cache line of names and one of states.
+pub(crate) const SLOTS: usize = 8;
+
+/// Buckets beyond what the capacity asks for. They keep a small table's refusal odds as low as a
+/// large one's.
+pub(crate) const SPARE_BUCKETS: usize = 12;
+
+/// Groups of keys whose bans are summed up in one word each.
+pub(crate) const BAN_GROUPS: usize = 64;
+
+/// A secret seed, so that nobody can choose keys that collide.
+pub(crate) fn hash_seed() -> ahash::RandomState {
+    ahash::RandomState::new()
+}

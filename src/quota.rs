@@ -1,0 +1,164 @@
+//! How much a key may do.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::Error;
+
+/// So many units per period, with a burst.
+///
+/// A quota is plain data. The limiter that takes it checks that its algorithm can hold it.
+///
+/// ```
+/// use nanolimit::Quota;
+/// use std::time::Duration;
+///
+/// let quota = Quota::new(3, Duration::from_secs(2)).burst(5);
+/// assert_eq!(quota.to_string(), "3/2s burst 5");
+/// assert_eq!("100/min".parse(), Ok(Quota::per_minute(100)));
+/// assert_eq!("100 per Minute".parse(), Ok(Quota::per_minute(100)));
+/// ```
+///
+/// In text, the units are `ns`, `us`, `ms`, `s`, `min`, `hour`, `day`, `week` and `year` (365
+/// days), in their usual spellings and in any letter case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Quota {
+    count: u64,
+    period: Duration,
+    burst: u64,
+}
+
+impl Quota {
+    /// `count` units in each `period`. A count of zero refuses everything.
+    pub const fn new(count: u64, period: Duration) -> Self {
+        Self { count, period, burst: count }
+    }
+
+    /// `count` units a second.
+    pub const fn per_second(count: u64) -> Self {
+        Self::new(count, Duration::from_secs(1))
+    }
+
+    /// `count` units a minute.
+    pub const fn per_minute(count: u64) -> Self {
+        Self::new(count, Duration::from_secs(60))
+    }
+
+    /// `count` units an hour.
+    pub const fn per_hour(count: u64) -> Self {
+        Self::new(count, Duration::from_secs(3_600))
+    }
+
+    /// `count` units a day.
+    pub const fn per_day(count: u64) -> Self {
+        Self::new(count, Duration::from_secs(86_400))
+    }
+
+    /// Sets the size of a token bucket, or the length of a leaky bucket's queue. The default is
+    /// the count. The other algorithms have no burst of their own, and refuse one.
+    #[must_use]
+    pub const fn burst(self, burst: u64) -> Self {
+        Self { burst, ..self }
+    }
+
+    /// The units allowed in each period.
+    pub const fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// The period.
+    pub const fn period(&self) -> Duration {
+        self.period
+    }
+
+    /// The burst: what [`burst`](Self::burst) set, or else the count.
+    pub const fn burst_size(&self) -> u64 {
+        self.burst
+    }
+}
+
+const SECOND: u128 = 1_000_000_000;
+const DAY: u128 = 86_400 * SECOND;
+
+/// Each unit's length in nanoseconds and its spellings, of which `Display` writes the first.
+const UNITS: [(u128, &[&str]); 9] = [
+    (365 * DAY, &["year", "years", "yr", "y"]),
+    (7 * DAY, &["week", "weeks", "w"]),
+    (DAY, &["day", "days", "d"]),
+    (3_600 * SECOND, &["hour", "hours", "hr", "hrs", "h"]),
+    (60 * SECOND, &["min", "mins", "minute", "minutes", "m"]),
+    (SECOND, &["s", "sec", "secs", "second", "seconds"]),
+    (1_000_000, &["ms", "millisecond", "milliseconds"]),
+    (1_000, &["us", "µs", "μs", "microsecond", "microseconds"]),
+    (1, &["ns", "nanosecond", "nanoseconds"]),
+];
+
+impl fmt::Display for Quota {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let nanos = self.period.as_nanos();
+        let unit =
+            UNITS.iter().find(|(length, _)| nanos >= *length && nanos.is_multiple_of(*length));
+        let period = match unit {
+            Some((length, names)) if nanos == *length => names[0].to_owned(),
+            Some((length, names)) => format!("{}{}", nanos / length, names[0]),
+            None => "0s".to_owned(),
+        };
+        if self.burst == self.count {
+            f.pad(&format!("{}/{period}", self.count))
+        } else {
+            f.pad(&format!("{}/{period} burst {}", self.count, self.burst))
+        }
+    }
+}
+
+impl FromStr for Quota {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        parse(&text.to_lowercase()).map_err(|cause| {
+            Error::invalid(format!(
+                "{text:?} is not a quota: {cause}; write it like \"100/min\" or \"3/2s burst 5\""
+            ))
+        })
+    }
+}
+
+crate::text::serde_as_text!(Quota);
+
+fn parse(text: &str) -> Result<Quota, String> {
+    let (rate, burst) = match text.split_once("burst") {
+        Some((rate, burst)) => (rate, Some(burst.trim_start().trim_start_matches(['=', ':']))),
+        None => (text, None),
+    };
+    let (count, period) =
+        rate.split_once('/').or_else(|| rate.split_once("per")).ok_or("it has no period")?;
+    let period = parse_period(period.trim().trim_end_matches(','))?;
+    let quota = Quota::new(parse_number("count", count)?, period);
+    Ok(match burst {
+        Some(burst) => quota.burst(parse_number("burst", burst)?),
+        None => quota,
+    })
+}
+
+fn parse_period(text: &str) -> Result<Duration, String> {
+    let (multiple, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let (length, _) = UNITS.iter().find(|(_, names)| names.contains(&unit)).ok_or_else(|| {
+        let names = UNITS.map(|(_, names)| names[0]).join(", ");
+        format!("the period {text:?} does not end in one of {names}")
+    })?;
+    let multiple = if multiple.is_empty() { 1 } else { parse_number("period", multiple)? };
+    let nanos = u128::from(multiple) * length;
+    match u64::try_from(nanos / SECOND) {
+        _ if nanos == 0 => Err("the period is zero".into()),
+        Ok(seconds) => Ok(Duration::new(seconds, (nanos % SECOND) as u32)),
+        Err(_) => Err("the period is too long".into()),
+    }
+}
+
+fn parse_number(what: &str, text: &str) -> Result<u64, String> {
+    let text = text.trim();
+    text.replace('_', "").parse().map_err(|_| {
+        format!("the {what} {text:?} is not a whole number in plain digits, from 0 to {}", u64::MAX)
+    })
+}

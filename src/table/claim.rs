@@ -1,0 +1,145 @@
+//! Taking a slot for a new key, with no lock and no word wider than 64 bits.
+//!
+//! 1. **Claim.** Swap a vacant or idle state for a claim that carries the new name.
+//! 2. **Name.** Write that name.
+//! 3. **Rescan** the key's other slots. If it has a value there, withdraw. Between two claims for
+//!    one key the lower slot wins: withdraw the higher, and carry on with the lower.
+//! 4. **Commit.** The caller swaps the claim for the first value. Whoever wins has charged its own
+//!    request and no other; everyone else starts again.
+//!
+//! Any thread with the same key may do steps 2 to 4 for another, and any thread may withdraw a
+//! claim that is in its way, so a stopped thread holds nobody up.
+//!
+//! **One value for a key.** Two claimants each name their slot, fence, and read the other's name.
+//! At least one sees the other. It then withdraws one of the two claims, or finds that one was
+//! committed and withdraws its own.
+//!
+//! **No time credited twice.** A key that lost its slot at time t comes back as good as new, so
+//! its first value must not be dated before t, however stale its clock reading is. Whoever takes
+//! an idle key's slot first raises the shard's floor to a time at which that key was idle.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+
+use super::slot::{Entry, Slot};
+use super::vacancy::Vacancy;
+use super::word::{Name, State};
+use super::{Address, Full, Table, Tenants};
+use crate::platform::fence;
+
+/// How many times one call takes a key's last slot from another key's claim. Without a bound, two
+/// keys could take it from each other for ever.
+const MOST_WITHDRAWALS: u32 = 16;
+
+impl Table {
+    /// Steps 1 to 3, for a key that was not found: a claim, and the earliest time that its first
+    /// value may be dated. `None` if the key must be looked up again.
+    #[inline(always)]
+    pub fn claim(
+        &self,
+        address: Address,
+        tenants: &impl Tenants,
+    ) -> Result<Option<(Entry<'_>, u64)>, Full> {
+        let mut withdrawals = 0;
+        let (slot, claimant) = loop {
+            let taken = match self.vacancy(address, tenants)? {
+                Vacancy::Free(slot) => self.take_free(slot, address, tenants),
+                Vacancy::Evict(victim) => take(victim.slot, victim.state, address),
+                Vacancy::Needless => return Ok(None),
+                Vacancy::Contested(slot) => match slot.state().claim() {
+                    Some(claimant) if claimant.is(address.name) => Some((slot, claimant)),
+                    // It may be a spare claim that was about to be withdrawn anyway.
+                    Some(claimant) if withdrawals < MOST_WITHDRAWALS => {
+                        withdrawals += u32::from(slot.withdraw(claimant));
+                        None
+                    }
+                    Some(_) => return Err(Full { until: tenants.now() }),
+                    None => return Ok(None),
+                },
+            };
+            match taken {
+                Some(taken) => break taken,
+                None if withdrawals == 0 => return Ok(None),
+                None => {}
+            }
+        };
+        let claim = self.settle_claim(slot, claimant, address);
+        Ok(claim.map(|claim| {
+            // The rescan saw every earlier entry of this key displaced. This pairs with the swaps
+            // that displaced them, each of which came after a raise of the floor.
+            fence(Acquire);
+            (claim, self.shard(address).floor.load(Relaxed))
+        }))
+    }
+
+    /// Step 1, on a slot that seemed free.
+    #[inline(always)]
+    fn take_free<'t>(
+        &self,
+        slot: Slot<'t>,
+        address: Address,
+        tenants: &impl Tenants,
+    ) -> Option<(Slot<'t>, Name)> {
+        let state = slot.state();
+        if state.is_vacant() {
+            return take(slot, state, address);
+        }
+        let tenant = slot.entry()?;
+        // Most tenants were idle long ago, so the floor is seldom written.
+        let floor = &self.shard(address).floor;
+        if !tenants.is_idle(&tenant, floor.load(Relaxed)) {
+            if !tenants.is_idle(&tenant, tenants.now()) {
+                return None;
+            }
+            floor.fetch_max(tenants.now(), Relaxed);
+        }
+        take(slot, tenant.state, address)
+    }
+
+    /// Steps 2 and 3.
+    #[inline(always)]
+    fn settle_claim<'t>(
+        &'t self,
+        mut slot: Slot<'t>,
+        mut claimant: Name,
+        address: Address,
+    ) -> Option<Entry<'t>> {
+        'settle: loop {
+            slot.name_claim(claimant);
+            // A store, then loads of other words: only a full fence orders those. It pairs with
+            // this same fence in a rival, and with the one in `sweep`.
+            fence(SeqCst);
+            for bucket in self.choices(address) {
+                for other in
+                    self.namesakes(bucket, address).filter(|other| other.number != slot.number)
+                {
+                    let state = other.state();
+                    let rival = state.claim().filter(|rival| rival.is(address.name));
+                    match rival {
+                        None if state.value().is_none() => {}
+                        None => {
+                            slot.withdraw(claimant);
+                            return None;
+                        }
+                        Some(rival) if other.number < slot.number => {
+                            slot.withdraw(claimant);
+                            (slot, claimant) = (other, rival);
+                            continue 'settle;
+                        }
+                        Some(rival) if other.withdraw(rival) => {}
+                        // It may have been committed.
+                        Some(_) => continue 'settle,
+                    }
+                }
+            }
+            return Some(Entry { slot, name: claimant, state: State::claimed_by(claimant) });
+        }
+    }
+}
+
+/// Swaps `state` for a claim. The name is read after the state, so if the swap succeeds it is the
+/// name that went with that state.
+#[inline(always)]
+fn take(slot: Slot<'_>, state: State, address: Address) -> Option<(Slot<'_>, Name)> {
+    let claimant = address.name.succeeding(slot.name());
+    slot.swap_state(state, State::claimed_by(claimant)).then_some((slot, claimant))
+}

@@ -1,0 +1,46 @@
+//! The words that each slot has beyond its state, under the sliding log.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use super::{Entry, Table};
+use crate::platform::AtomicU64;
+
+/// One slot's ring. It is written only on behalf of a state that stands, so a reader that finds
+/// the state unchanged afterwards has read what belongs to it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Ring<'t>(&'t [AtomicU64]);
+
+impl Table {
+    #[inline(always)]
+    pub fn ring(&self, entry: &Entry<'_>) -> Ring<'_> {
+        let length = self.shape.ring_length;
+        let start = entry.slot.number * length;
+        Ring(self.rings.get(start..start + length).unwrap_or_default())
+    }
+}
+
+impl Ring<'_> {
+    /// A torn entry can ask for any position, and gets zero beyond the ring.
+    #[inline(always)]
+    pub fn load(self, position: u64) -> u64 {
+        // Pairs with the swap in `store`: whoever sees a later word sees the state change too.
+        self.0.get(position as usize).map_or(0, |word| word.load(Acquire))
+    }
+
+    /// Stores `word` on behalf of `entry`. False if the entry has changed.
+    ///
+    /// A thread may stop between its look at the state and its swap. The swap then fails if the
+    /// word has been written since, so it cannot undo a later lap.
+    #[inline(always)]
+    pub fn store(self, position: u64, word: u64, entry: &Entry<'_>) -> bool {
+        let target = &self.0[position as usize];
+        let mut seen = target.load(Acquire);
+        while entry.is_unchanged() {
+            match target.compare_exchange(seen, word, AcqRel, Acquire) {
+                Ok(_) => return true,
+                Err(changed) => seen = changed,
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,148 @@
+//! One slot, and every access to its two words.
+//!
+//! 1. A name changes only while the state is a claim for the new name.
+//! 2. A claim is named before it is committed or withdrawn. With rule 1, a value always belongs to
+//!    the name beside it.
+//! 3. Every change is a compare-and-swap with `AcqRel`, and pairs with the `Acquire` loads here.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use super::word::{Group, Name, State};
+use crate::platform::{AtomicU64, SLOTS, prefetch};
+
+/// A cache line of names, then one of states, so that finding a key never reads a line that
+/// checks on other keys write.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct Bucket {
+    names: [AtomicU64; SLOTS],
+    states: [AtomicU64; SLOTS],
+}
+
+impl Bucket {
+    #[inline(always)]
+    pub fn prefetch_names(&self) {
+        prefetch(&self.names);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_states(&self) {
+        prefetch(&self.states);
+    }
+
+    /// The names as they stand. They are hints: they order nothing.
+    #[inline(always)]
+    pub fn names(&self) -> impl Iterator<Item = Name> {
+        self.names.iter().map(|name| Name(name.load(Relaxed)))
+    }
+
+    /// Slot `index` of this bucket, which is number `bucket` of its table.
+    #[inline(always)]
+    pub fn slot(&self, bucket: usize, index: usize) -> Slot<'_> {
+        Slot { bucket: self, number: bucket * SLOTS + index }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Slot<'t> {
+    bucket: &'t Bucket,
+    /// Its place in the table.
+    pub number: usize,
+}
+
+impl<'t> Slot<'t> {
+    #[inline(always)]
+    pub fn name(self) -> Name {
+        Name(self.bucket.names[self.number % SLOTS].load(Acquire))
+    }
+
+    #[inline(always)]
+    pub fn state(self) -> State {
+        State(self.bucket.states[self.number % SLOTS].load(Acquire))
+    }
+
+    #[inline(always)]
+    pub fn swap_state(self, from: State, to: State) -> bool {
+        self.bucket.states[self.number % SLOTS]
+            .compare_exchange(from.0, to.0, AcqRel, Acquire)
+            .is_ok()
+    }
+
+    /// The entry here, if it has a value. By rule 2, a name that stood before and after the state
+    /// was read is that state's.
+    #[inline(always)]
+    pub fn entry(self) -> Option<Entry<'t>> {
+        let name = self.name();
+        let state = self.state();
+        (state.value().is_some() && self.name() == name).then_some(Entry {
+            slot: self,
+            name,
+            state,
+        })
+    }
+
+    /// Writes the name that a claim carries, unless the claim has ended. Any thread may.
+    #[inline]
+    pub fn name_claim(self, claimant: Name) {
+        let last = self.name();
+        // While the claim stands, the name is the one before it, or already right. If the swap
+        // fails, another thread has done this.
+        if last != claimant && self.state() == State::claimed_by(claimant) {
+            let name = &self.bucket.names[self.number % SLOTS];
+            let _ = name.compare_exchange(last.0, claimant.0, AcqRel, Acquire);
+        }
+    }
+
+    /// Frees a claimed slot. False if the claim has ended already.
+    pub fn withdraw(self, claimant: Name) -> bool {
+        self.name_claim(claimant);
+        self.swap_state(State::claimed_by(claimant), State::vacated_by(claimant))
+    }
+}
+
+/// A key's slot as it was seen: with a value, or with a claim that is ready for its first.
+///
+/// A change succeeds only if the state is still the one seen. A later tenant's state can equal it
+/// only a multiple of four generations on, and then only with the very same value.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'t> {
+    pub(super) slot: Slot<'t>,
+    pub(super) name: Name,
+    pub(super) state: State,
+}
+
+impl Entry<'_> {
+    /// `None` for a claim.
+    #[inline(always)]
+    pub fn value(&self) -> Option<u64> {
+        self.state.value()
+    }
+
+    #[inline(always)]
+    pub fn group(&self) -> Group {
+        self.name.group()
+    }
+
+    /// A number that differs from one tenant of the slot to the next.
+    #[inline]
+    pub fn tenancy(&self) -> u64 {
+        self.name.0 ^ self.name.0 >> 54
+    }
+
+    /// Stores `value`, and gives the entry as it then is.
+    #[inline(always)]
+    pub fn replace(self, value: u64) -> Option<Self> {
+        let state = State::holding(value, self.name);
+        self.slot.swap_state(self.state, state).then_some(Self { state, ..self })
+    }
+
+    /// Frees the slot.
+    pub fn remove(self) -> bool {
+        self.slot.swap_state(self.state, State::vacated_by(self.name))
+    }
+
+    #[inline(always)]
+    pub fn is_unchanged(&self) -> bool {
+        self.slot.state() == self.state
+    }
+}
