@@ -6,10 +6,14 @@ mod backend;
 mod clock;
 mod decision;
 mod error;
+#[cfg(feature = "http")]
+pub mod http;
 mod key;
 mod limiter;
 mod platform;
 mod quota;
+#[cfg(feature = "redis")]
+pub mod redis;
 mod span;
 mod table;
 mod text;

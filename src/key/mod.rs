@@ -61,6 +61,7 @@ enum Sink {
 
 /// What a number stands for. Shared stores keep these values: never renumber them.
 mod tag {
+    #[cfg(feature = "tokio")]
     pub const BYTES: u8 = 0;
     pub const UNSIGNED: u8 = 1;
     pub const NEGATIVE: u8 = 2;

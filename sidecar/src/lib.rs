@@ -1,0 +1,1 @@
+//! A rate limit service for Envoy.

@@ -1,0 +1,1 @@
+//! A tower layer that limits HTTP and gRPC requests.

@@ -1,0 +1,1 @@
+//! Limits shared through Redis or Valkey.
