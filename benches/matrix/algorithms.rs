@@ -1,0 +1,55 @@
+//! Each algorithm against the same one in rate-net, on `u64` keys.
+
+use std::time::Duration;
+
+use nanolimit::{Algorithm, Quota};
+
+use crate::keys::{self, Traffic, introduce};
+use crate::peers;
+use crate::race::{Verdict, marked, race, table, thread_counts};
+
+pub fn run(wanted: &dyn Fn(&str) -> bool) {
+    table(
+        "Each algorithm against rate-net",
+        &["Algorithm", "Keys", "Verdict", "Threads", "nanolimit", "rate-net", "×"],
+    );
+    for &algorithm in Algorithm::ALL {
+        for traffic in [Traffic::Uniform(1_000), Traffic::Uniform(1_000_000)] {
+            for verdict in [Verdict::Allowed, Verdict::Denied] {
+                let row = format!("| {algorithm} | {} | {} |", traffic.name(), verdict.name());
+                if wanted(&row) {
+                    run_row(&row, algorithm, traffic, verdict);
+                }
+            }
+        }
+    }
+}
+
+fn run_row(row: &str, algorithm: Algorithm, traffic: Traffic, verdict: Verdict) {
+    let keys = traffic.keys();
+    let quota = match (algorithm, verdict) {
+        // So long that no window ends during the run.
+        (_, Verdict::Denied) => Quota::new(1, Duration::from_secs(365 * 86_400)),
+        (Algorithm::TokenBucket, _) => peers::GENEROUS,
+        // A leaky bucket allows a check only if the last has left.
+        (Algorithm::LeakyBucket, _) => Quota::per_second(1_000_000_000),
+        (Algorithm::SlidingLog, _) if keys > 1_000 => {
+            Quota::per_hour(32 * crate::race::cores() as u64)
+        }
+        (Algorithm::SlidingLog, _) => {
+            Quota::new(128 * crate::race::cores() as u64, Duration::from_millis(1))
+        }
+        _ => Quota::per_day(5_000_000),
+    };
+    let ours = peers::nanolimit(peers::limiter(algorithm, quota, keys));
+    let theirs = peers::rate_net(algorithm, quota, keys);
+    introduce(&[&ours, &theirs], keys, keys::number);
+
+    let stream = traffic.stream(keys::number);
+    let target = if algorithm == Algorithm::SlidingLog { 2.0 } else { 2.5 };
+    for threads in thread_counts() {
+        let [ours, theirs] = race([&ours, &theirs], &stream, threads, verdict);
+        let ratio = marked(theirs / ours, theirs / ours >= target);
+        println!("{row} {threads} | {ours:.1} | {theirs:.1} | {ratio} |");
+    }
+}

@@ -1,0 +1,56 @@
+//! nanolimit beside its peers, in one run, as Markdown tables.
+//!
+//! ```text
+//! cargo bench --bench matrix [-- [--chart FILE.svg] [SECTION [WORD...]]]
+//! ```
+//!
+//! The sections are `keyed`, `algorithms`, `targets` and `tails`. Words pick the rows of the first
+//! two that contain them all, as in `keyed u64 denied`.
+
+mod algorithms;
+mod chart;
+mod keyed;
+mod keys;
+mod peers;
+mod race;
+mod tails;
+mod targets;
+
+use lexopt::prelude::*;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let (mut chart, mut words) = (None, Vec::new());
+    let mut arguments = lexopt::Parser::from_env();
+    while let Some(argument) = arguments.next()? {
+        match argument {
+            Long("bench") => {}
+            Long("chart") => chart = Some(arguments.value()?),
+            Value(word) => words.push(word.string()?),
+            other => return Err(other.unexpected().into()),
+        }
+    }
+    let runs = |section: &str| words.first().is_none_or(|wanted| wanted == section);
+    let wanted = |row: &str| words.iter().skip(1).all(|word| row.contains(word.as_str()));
+
+    println!(
+        "{} cores, {}. Times are ns per check per thread.",
+        race::cores(),
+        std::env::consts::ARCH
+    );
+    if runs("keyed") {
+        let rows = keyed::run(&wanted);
+        if let Some(path) = chart {
+            std::fs::write(path, chart::draw(&rows))?;
+        }
+    }
+    if runs("algorithms") {
+        algorithms::run(&wanted);
+    }
+    if runs("targets") {
+        targets::run();
+    }
+    if runs("tails") {
+        tails::run();
+    }
+    Ok(())
+}
