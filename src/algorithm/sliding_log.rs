@@ -138,17 +138,17 @@ impl<'a> Cursor<'a> {
     #[inline(always)]
     pub fn stamps(self, log: impl Log, now: u64) -> impl Iterator<Item = (u64, u64)> {
         let Rule { count, period, .. } = *self.rule;
-        let earliest = now.max(self.last_expiry(log).saturating_sub(period));
+        // An entry that this run has overwritten shows that another thread is further along.
+        let held = move |back: u64| {
+            let (lap, position) = self.behind(back);
+            let entry = log.entry(position);
+            (entry == lap << WORD_BITS | time(entry)).then_some(time(entry))
+        };
+        let newest = if self.held == 0 { Some(0) } else { held(1) };
         (0..self.run()).filter_map(move |unit| {
-            let mut stamp = earliest;
+            let mut stamp = now.max(newest?);
             if self.held + unit >= count {
-                let (lap, position) = self.behind(count - unit);
-                let displaced = log.entry(position);
-                // If it is gone, another thread has written this unit already.
-                if displaced != lap << WORD_BITS | time(displaced) {
-                    return None;
-                }
-                stamp = stamp.max(time(displaced) + period).min(WORD_MAX);
+                stamp = stamp.max(held(count - unit)? + period).min(WORD_MAX);
             }
             Some((self.head + unit, self.lap << WORD_BITS | stamp))
         })
@@ -199,7 +199,10 @@ impl Meter for SlidingLog {
 
     fn convert(usage: &Usage, to: &Rule) -> u64 {
         let cursor = Cursor::new(to, usage.word);
-        Cursor { held: cursor.held.min(to.count), ..cursor }.word()
+        // A new lap, with the same low bits for the entries, so that a charge prepared two changes
+        // ago cannot find its word again.
+        let lap = cursor.lap + (1 << (u64::BITS - WORD_BITS));
+        Cursor { lap, held: cursor.held.min(to.count), ..cursor }.word()
     }
 
     #[inline(always)]

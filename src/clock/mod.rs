@@ -95,14 +95,18 @@ impl Timeline {
 
     /// The time, read after every load that comes before.
     pub fn now_ordered(&self) -> u64 {
-        // The system orders its own counter read, and ours follows that.
-        self.source_now().max(self.now())
+        // The system orders its own read of the counter, and ours follows that.
+        std::hint::black_box(self.source_now());
+        self.now()
     }
 
     #[cold]
     fn now_from_source(&self) -> u64 {
         match &self.counter {
-            Some(counter) => counter.reanchor(|| self.source_now()),
+            // Another thread may just have set an anchor, later than the reading that missed it.
+            Some(counter) => {
+                counter.now().unwrap_or_else(|| counter.reanchor(|| self.source_now()))
+            }
             None => self.source_now(),
         }
     }

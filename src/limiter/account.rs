@@ -1,15 +1,12 @@
 //! One key under one quota: the path that every decision takes.
 
-use super::engine::Engine;
+use super::engine::{CLOCK_SLACK, Engine};
 use super::live_rule::Version;
 use super::plans::Plan;
 use crate::algorithm::{Ask, Meter, TokenBucket, Usage, with_meter};
 use crate::platform::Backoff;
 use crate::table::{Address, Entry, Full, Ring};
 use crate::{Algorithm, Decision, Reason};
-
-/// How far, in nanoseconds, a quick clock reading can be behind the loads that come before it.
-const CLOCK_SLACK: u64 = 2_000;
 
 #[derive(Clone, Copy)]
 pub(super) struct Account<'e> {

@@ -58,7 +58,7 @@ impl Engine {
             let entry = match self.table.find(address) {
                 Some(entry) => Some(entry),
                 None => with_meter!(self.algorithm, M => {
-                    let tenants = self.tenants::<M>(&self.plans.own, now);
+                    let tenants = self.tenants::<M>(&self.plans.own, self.clock.now());
                     self.table.claim(address, &tenants)?.map(|(claim, _)| claim)
                 }),
             };

@@ -15,6 +15,9 @@ use crate::platform::Mutex;
 use crate::table::{Entry, Ring, Table};
 use crate::{Algorithm, Error, ErrorKind, Quota};
 
+/// How far, in nanoseconds, a quick clock reading can be behind the loads that come before it.
+pub(super) const CLOCK_SLACK: u64 = 2_000;
+
 /// The alignment keeps the reference counts, which handles write, off the lines that checks read.
 #[repr(align(128))]
 pub(super) struct Engine {

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use super::WhenFull;
-use super::engine::Engine;
+use super::engine::{CLOCK_SLACK, Engine};
 use super::live_rule::Version;
 use super::plans::{BANS, Plan};
 use crate::Algorithm;
@@ -37,7 +37,8 @@ impl<M: Meter, F> Judge<'_, M, F> {
         self.version.word(entry.value()?).ok().filter(|_| entry.group() == self.group)
     }
 
-    /// `None` if the quota changed meanwhile, which changes the entry too.
+    /// `None` if the quota is changing. After two changes it may be wrong, but then the entry has
+    /// changed too, and cannot be taken.
     #[inline(always)]
     fn usage(&self, entry: &Entry<'_>, now: u64) -> Option<Usage> {
         let plan = self.engine.plans.get(entry.group());
@@ -81,34 +82,48 @@ impl<'e, M: Meter, F: Fn(u64, Ring<'e>) -> bool> Tenants for Judge<'e, M, F> {
         self.familiar_word(entry).map(|word| (self.is_idle)(word, self.engine.table.ring(entry)))
     }
 
-    fn evict<'t>(&self, entries: impl Iterator<Item = Entry<'t>>) -> Result<Entry<'t>, Full> {
-        let may_evict = self.engine.when_full == WhenFull::EvictLightest;
-        let mut until = u64::MAX;
-        let mut lightest: Option<(u64, Entry<'t>)> = None;
-        let mut weigh = |entry: Entry<'t>| {
-            let idle_at = self.idle_at(&entry);
-            until = until.min(idle_at);
-            if may_evict
-                && entry.group() != BANS
-                && lightest.is_none_or(|(least, _)| idle_at < least)
-            {
-                lightest = Some((idle_at, entry));
-            }
-        };
-
+    fn evict<'t>(
+        &self,
+        entries: impl Iterator<Item = Entry<'t>>,
+    ) -> Result<Option<Entry<'t>>, Full> {
+        let (mut key, mut ban) = (Least::default(), Least::default());
         // Under one rule a lower word is a lighter key, except in a log. So only the lowest of the
         // familiar words needs weighing, which takes a division.
-        let mut lowest: Option<(u64, Entry<'t>)> = None;
+        let mut familiar = Least::default();
         for entry in entries {
             match self.familiar_word(&entry).filter(|_| M::ALGORITHM != Algorithm::SlidingLog) {
-                Some(word) if lowest.is_none_or(|(least, _)| word < least) => {
-                    lowest = Some((word, entry))
-                }
-                Some(_) => {}
-                None => weigh(entry),
+                Some(word) => familiar.offer(word, entry),
+                None if entry.group() == BANS => ban.offer(self.idle_at(&entry), entry),
+                None => key.offer(self.idle_at(&entry), entry),
             }
         }
-        lowest.into_iter().for_each(|(_, entry)| weigh(entry));
-        lightest.map(|(_, entry)| entry).ok_or(Full { until })
+        if let Some((_, entry)) = familiar.0 {
+            key.offer(self.idle_at(&entry), entry);
+        }
+
+        let soonest = key.0.into_iter().chain(ban.0).min_by_key(|&(idle_at, _)| idle_at);
+        let Some((until, soonest)) = soonest else { return Ok(None) };
+        // The entries were live together only if they still are, now that all have been seen.
+        let clock = &self.engine.clock;
+        if until <= clock.now() + CLOCK_SLACK && self.is_idle(&soonest, clock.now_ordered()) {
+            return Ok(None);
+        }
+        match (self.engine.when_full, key.0) {
+            (WhenFull::EvictLightest, Some((_, lightest))) => Ok(Some(lightest)),
+            _ => Err(Full { until }),
+        }
+    }
+}
+
+/// The entry of least weight so far.
+#[derive(Default)]
+struct Least<'t>(Option<(u64, Entry<'t>)>);
+
+impl<'t> Least<'t> {
+    #[inline(always)]
+    fn offer(&mut self, weight: u64, entry: Entry<'t>) {
+        if self.0.is_none_or(|(least, _)| weight < least) {
+            self.0 = Some((weight, entry));
+        }
     }
 }

@@ -8,7 +8,11 @@
 //!    request and no other; everyone else starts again.
 //!
 //! Any thread with the same key may do steps 2 to 4 for another, and any thread may withdraw a
-//! claim that is in its way, so a stopped thread holds nobody up.
+//! claim that is in its way, so a stopped thread holds nobody up. Two keys that want the very last
+//! slot can withdraw each other's claims in turn; the caller's backoff parts them.
+//!
+//! A claim comes round again only if the same key takes the same slot a multiple of 512 tenants
+//! later. The protocol assumes that no thread sleeps through exactly that between two steps.
 //!
 //! **One value for a key.** Two claimants each name their slot, fence, and read the other's name.
 //! At least one sees the other. It then withdraws one of the two claims, or finds that one was
@@ -26,10 +30,6 @@ use super::word::{Name, State};
 use super::{Address, Full, Table, Tenants};
 use crate::platform::fence;
 
-/// How many times one call takes a key's last slot from another key's claim. Without a bound, two
-/// keys could take it from each other for ever.
-const MOST_WITHDRAWALS: u32 = 16;
-
 impl Table {
     /// Steps 1 to 3, for a key that was not found: a claim, and the earliest time that its first
     /// value may be dated. `None` if the key must be looked up again.
@@ -39,30 +39,21 @@ impl Table {
         address: Address,
         tenants: &impl Tenants,
     ) -> Result<Option<(Entry<'_>, u64)>, Full> {
-        let mut withdrawals = 0;
-        let (slot, claimant) = loop {
-            let taken = match self.vacancy(address, tenants)? {
-                Vacancy::Free(slot) => self.take_free(slot, address, tenants),
-                Vacancy::Evict(victim) => take(victim.slot, victim.state, address),
-                Vacancy::Needless => return Ok(None),
-                Vacancy::Contested(slot) => match slot.state().claim() {
-                    Some(claimant) if claimant.is(address.name) => Some((slot, claimant)),
-                    // It may be a spare claim that was about to be withdrawn anyway.
-                    Some(claimant) if withdrawals < MOST_WITHDRAWALS => {
-                        withdrawals += u32::from(slot.withdraw(claimant));
-                        None
-                    }
-                    Some(_) => return Err(Full { until: tenants.now() }),
-                    None => return Ok(None),
-                },
-            };
-            match taken {
-                Some(taken) => break taken,
-                None if withdrawals == 0 => return Ok(None),
-                None => {}
-            }
+        let taken = match self.vacancy(address, tenants)? {
+            Vacancy::Free(slot) => self.take_free(slot, address, tenants),
+            Vacancy::Evict(victim) => take(victim.slot, victim.state, address),
+            Vacancy::Contested(slot) => match slot.state().claim() {
+                Some(claimant) if claimant.is(address.name) => Some((slot, claimant)),
+                // It may be a spare claim, or that of a stopped thread.
+                Some(claimant) => {
+                    slot.withdraw(claimant);
+                    None
+                }
+                None => None,
+            },
+            Vacancy::LookAgain => None,
         };
-        let claim = self.settle_claim(slot, claimant, address);
+        let claim = taken.and_then(|(slot, claimant)| self.settle_claim(slot, claimant, address));
         Ok(claim.map(|claim| {
             // The rescan saw every earlier entry of this key displaced. This pairs with the swaps
             // that displaced them, each of which came after a raise of the floor.

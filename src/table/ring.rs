@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use super::{Entry, Table};
 use crate::platform::AtomicU64;
 
-/// One slot's ring. It is written only on behalf of a state that stands, so a reader that finds
-/// the state unchanged afterwards has read what belongs to it.
+/// One slot's ring. A later lap is written only after the state has changed, so a reader that finds
+/// the state unchanged afterwards has read the laps that belong to it.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Ring<'t>(&'t [AtomicU64]);
 
@@ -30,7 +30,8 @@ impl Ring<'_> {
     /// Stores `word` on behalf of `entry`. False if the entry has changed.
     ///
     /// A thread may stop between its look at the state and its swap. The swap then fails if the
-    /// word has been written since, so it cannot undo a later lap.
+    /// word has been written since, so it cannot undo a later lap. It can replace another thread's
+    /// word for the same state, which is as good.
     #[inline(always)]
     pub fn store(self, position: u64, word: u64, entry: &Entry<'_>) -> bool {
         let target = &self.0[position as usize];

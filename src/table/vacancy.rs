@@ -15,8 +15,12 @@ pub(crate) trait Tenants {
     /// A quick guess at whether `entry` is idle now, where there is one. The entry may be torn.
     fn seems_idle(&self, entry: &Entry<'_>) -> Option<bool>;
 
-    /// Which of `entries`, none of them idle, the new key may displace.
-    fn evict<'t>(&self, entries: impl Iterator<Item = Entry<'t>>) -> Result<Entry<'t>, Full>;
+    /// Which of `entries`, none of which seemed idle, the new key may displace. `None` if one has
+    /// fallen idle since.
+    fn evict<'t>(
+        &self,
+        entries: impl Iterator<Item = Entry<'t>>,
+    ) -> Result<Option<Entry<'t>>, Full>;
 }
 
 /// There is no room for a key.
@@ -32,8 +36,8 @@ pub(super) enum Vacancy<'t> {
     /// No slot is free, but this one was only claimed.
     Contested(Slot<'t>),
     Evict(Entry<'t>),
-    /// The key has arrived meanwhile.
-    Needless,
+    /// The key has arrived, or a slot has come free, meanwhile.
+    LookAgain,
 }
 
 /// One bucket's slots, sorted.
@@ -42,7 +46,6 @@ struct Survey {
     bucket: usize,
     vacant: Indices,
     idle: Indices,
-    claimed: Indices,
 }
 
 impl Survey {
@@ -76,19 +79,15 @@ impl Table {
     ) -> Result<Vacancy<'_>, Full> {
         let choices = self.choices(address);
         let mut best = self.survey(choices[0], tenants);
-        let mut contested = best;
+
         if best.free() < 2 {
             for &bucket in &choices[1..] {
                 let survey = self.survey(bucket, tenants);
                 best = if survey.free() > best.free() { survey } else { best };
-                contested = if survey.claimed.0 != 0 { survey } else { contested };
             }
         }
-        if let Some(index) = best.pick((address.hash ^ tenants.now()).wrapping_mul(SPREAD)) {
-            return Ok(Vacancy::Free(self.slot(best.bucket, index)));
-        }
-        match contested.claimed.next() {
-            Some(index) => Ok(Vacancy::Contested(self.slot(contested.bucket, index))),
+        match best.pick((address.hash ^ tenants.now()).wrapping_mul(SPREAD)) {
+            Some(index) => Ok(Vacancy::Free(self.slot(best.bucket, index))),
             None => self.crowd_in(address, choices, tenants),
         }
     }
@@ -103,7 +102,7 @@ impl Table {
             let guess = tenants.seems_idle(&Entry { slot, state, name: slot.name() });
             let has_value = state.value().is_some();
             survey.vacant = survey.vacant.with(index, state.is_vacant());
-            survey.claimed = survey.claimed.with(index, state.claim().is_some());
+
             survey.idle = survey.idle.with(index, has_value & (guess == Some(true)));
             unknown = unknown.with(index, has_value & guess.is_none());
         }
@@ -115,7 +114,7 @@ impl Table {
         survey
     }
 
-    /// What is left when every slot was seen with a live value.
+    /// What is left when no slot seemed free.
     fn crowd_in(
         &self,
         address: Address,
@@ -134,9 +133,9 @@ impl Table {
             entry
         }));
         match changed {
-            _ if has_arrived => Ok(Vacancy::Needless),
+            _ if has_arrived => Ok(Vacancy::LookAgain),
             Some(slot) => Ok(Vacancy::Contested(slot)),
-            None => victim.map(Vacancy::Evict),
+            None => Ok(victim?.map_or(Vacancy::LookAgain, Vacancy::Evict)),
         }
     }
 }
