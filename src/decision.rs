@@ -29,6 +29,7 @@ pub struct Decision {
     summary: Summary,
     cost: u64,
     verdict: Verdict,
+    is_degraded: bool,
     index: u32,
 }
 
@@ -60,12 +61,12 @@ impl Decision {
     /// `summary` is of the key after the charge.
     #[inline(always)]
     pub(crate) fn allowed(summary: Summary, cost: u64) -> Self {
-        Self { summary, cost, verdict: Verdict::Allowed, index: 0 }
+        Self { summary, cost, verdict: Verdict::Allowed, is_degraded: false, index: 0 }
     }
 
     #[inline(always)]
     pub(crate) fn refused(summary: Summary, cost: u64, reason: Reason) -> Self {
-        Self { summary, cost, verdict: Verdict::Refused(reason), index: 0 }
+        Self { summary, cost, verdict: Verdict::Refused(reason), is_degraded: false, index: 0 }
     }
 
     /// The decision about no limits at all.
@@ -98,6 +99,20 @@ impl Decision {
     pub(crate) fn arrived(mut self) -> Self {
         self.summary.usage.now += self.delay();
         Self { verdict: Verdict::Allowed, ..self }
+    }
+
+    /// This decision, marked as made without the store.
+    #[cfg(feature = "redis")]
+    pub(crate) fn degraded(self) -> Self {
+        Self { is_degraded: true, ..self }
+    }
+
+    /// This decision, `elapsed` nanoseconds on, if nothing has been charged since.
+    #[cfg(feature = "redis")]
+    #[inline]
+    pub(crate) fn aged(mut self, elapsed: u64) -> Self {
+        self.summary.usage.now += elapsed;
+        self
     }
 
     #[inline]
@@ -154,6 +169,13 @@ impl Decision {
             Verdict::Booked => Some(Reason::Limited),
             Verdict::Refused(reason) => Some(reason),
         }
+    }
+
+    /// Whether a shared store did not answer, so that the limiter's outage policy decided instead.
+    /// Never true of an in-process limiter.
+    #[inline]
+    pub fn is_degraded(&self) -> bool {
+        self.is_degraded
     }
 
     /// The quota that the request was held to.
@@ -233,6 +255,7 @@ impl fmt::Debug for Decision {
             .field("retry_after", &self.retry_after())
             .field("reset_after", &self.reset_after())
             .field("index", &self.index)
+            .field("is_degraded", &self.is_degraded)
             .finish()
     }
 }

@@ -22,7 +22,7 @@ pub(crate) struct SlidingLog;
 const LONGEST_RING: u64 = 65_535;
 
 /// Debt is written an entry at a time, so its cap also bounds the time that a settlement takes.
-const MOST_DEBT: u64 = 100_000;
+pub(crate) const MOST_DEBT: u64 = 100_000;
 
 /// A key's ring of entries.
 pub(crate) trait Log: Copy {
