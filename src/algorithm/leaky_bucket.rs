@@ -3,7 +3,7 @@
 //! The total is when the queue will be empty. A request leaves then, and holds up the next for as
 //! long as its cost takes to mint. The burst bounds the queue.
 
-use super::ledger::{Ledger, time_of};
+use super::ledger::{Ledger, minted_by, time_of};
 use super::{Algorithm, Ask, Log, Meter, Receipt, Rule, TokenBucket, Usage};
 
 pub(crate) struct LeakyBucket;
@@ -14,7 +14,7 @@ impl Meter for LeakyBucket {
     #[inline(always)]
     fn take(usage: &Usage, _: impl Log, Ask { cost, max_wait }: Ask) -> Option<u64> {
         let ledger = Ledger::of_bucket(usage);
-        let leaves_in_time = ledger.total <= usage.rule.ratio.floor(usage.now + max_wait);
+        let leaves_in_time = ledger.total <= minted_by(usage, max_wait);
         (leaves_in_time && ledger.fits(cost)).then(|| ledger.plus(cost))
     }
 

@@ -31,6 +31,12 @@ pub(super) fn ticks_per_token(rule: &Rule) -> Result<u64, String> {
     }
 }
 
+/// What a bucket will have minted in `wait` nanoseconds.
+#[inline(always)]
+pub(super) fn minted_by(usage: &Usage, wait: u64) -> u64 {
+    usage.rule.ratio.floor(usage.now + wait)
+}
+
 /// When a bucket has minted `ticks`.
 #[inline]
 pub(super) fn time_of(rule: &Rule, ticks: u64) -> u64 {
@@ -61,7 +67,7 @@ impl<'a> Ledger<'a> {
     /// The ledger of a bucket, which mints continuously.
     #[inline(always)]
     pub fn of_bucket(usage: &'a Usage) -> Self {
-        Self::new(usage, usage.rule.ratio.floor(usage.now))
+        Self::new(usage, minted_by(usage, 0))
     }
 
     #[inline(always)]
@@ -100,7 +106,13 @@ impl<'a> Ledger<'a> {
 
     #[inline(always)]
     pub fn fits(self, cost: u64) -> bool {
-        self.plus(cost) <= self.minted + self.ticks(self.rule.burst)
+        self.fits_by(cost, self.minted)
+    }
+
+    /// Whether `cost` fits the burst once so much has been `minted`.
+    #[inline(always)]
+    pub fn fits_by(self, cost: u64, minted: u64) -> bool {
+        self.plus(cost) <= minted + self.ticks(self.rule.burst)
     }
 
     #[inline]

@@ -177,6 +177,12 @@ pub(crate) trait Meter {
     /// The word after `ask` is charged, if it passes.
     fn take(usage: &Usage, log: impl Log, ask: Ask) -> Option<u64>;
 
+    /// Whether `ask`, which does not pass, is sure not to pass `slack` nanoseconds later either.
+    #[inline(always)]
+    fn stays_refused(usage: &Usage, log: impl Log, ask: Ask, slack: u64) -> bool {
+        Self::take(&Usage { now: usage.now + slack, ..*usage }, log, ask).is_none()
+    }
+
     /// Charges some of `units` whether they fit or not: the next word, and how many. None are
     /// charged once the debt is at its cap.
     fn overdraw(usage: &Usage, log: impl Log, units: u64) -> (u64, u64);

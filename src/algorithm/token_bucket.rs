@@ -1,6 +1,6 @@
 //! The token bucket: a [`Ledger`] that mints continuously.
 
-use super::ledger::{Ledger, time_of};
+use super::ledger::{Ledger, minted_by, time_of};
 use super::{Algorithm, Ask, Log, Meter, Receipt, Rule, Usage};
 
 pub(crate) struct TokenBucket;
@@ -9,10 +9,15 @@ impl Meter for TokenBucket {
     const ALGORITHM: Algorithm = Algorithm::TokenBucket;
 
     #[inline(always)]
-    fn take(usage: &Usage, _: impl Log, Ask { cost, max_wait }: Ask) -> Option<u64> {
+    fn take(usage: &Usage, _: impl Log, ask: Ask) -> Option<u64> {
         let ledger = Ledger::of_bucket(usage);
-        let fits_in_time = || ledger.needs(cost) <= usage.rule.ratio.floor(usage.now + max_wait);
-        (ledger.fits(cost) || max_wait > 0 && fits_in_time()).then(|| ledger.plus(cost))
+        ledger.fits_by(ask.cost, minted_by(usage, ask.max_wait)).then(|| ledger.plus(ask.cost))
+    }
+
+    /// A bucket mints at most a tick a nanosecond.
+    #[inline(always)]
+    fn stays_refused(usage: &Usage, _: impl Log, ask: Ask, slack: u64) -> bool {
+        !Ledger::of_bucket(usage).fits_by(ask.cost, minted_by(usage, ask.max_wait) + slack)
     }
 
     #[inline]

@@ -132,14 +132,13 @@ impl<'e> Account<'e> {
             let summary = M::summarize(&Usage { word, ..usage }, ring, ask.cost);
             return reading.commit::<M>(word).then_some(Decision::allowed(summary, ask.cost));
         }
-        let stands = next.is_ok()
-            || match now {
-                Now::Before(_) => false,
-                Now::Around(now) => {
-                    take::<M>(&Usage { now: now + CLOCK_SLACK, ..usage }, ring, ask).is_err()
-                }
-                Now::After(_) => true,
-            };
+        let stands = match (next, now) {
+            (Err(Reason::Limited), Now::Before(_)) => false,
+            (Err(Reason::Limited), Now::Around(_)) => {
+                M::stays_refused(&usage, ring, ask, CLOCK_SLACK)
+            }
+            _ => true,
+        };
         let decision = uncharged::<M>(&usage, ring, ask, next);
         (stands && reading.still_holds::<M>()).then_some(decision)
     }

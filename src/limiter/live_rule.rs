@@ -10,8 +10,11 @@ use crate::Algorithm;
 use crate::algorithm::{Rule, WORD_BITS, WORD_MAX};
 use crate::platform::{AtomicU64, fence};
 
-/// Marks `since` as not yet known. The rest of the word is the version that it will be for.
+/// Marks `since` as not yet known. The rest of the word says which change it will be for.
 const UNDATED: u64 = 1 << 63;
+
+/// The epoch's bit in a value.
+const EPOCH: u64 = 1 << WORD_BITS;
 
 #[repr(C)]
 pub(super) struct LiveRule {
@@ -21,40 +24,38 @@ pub(super) struct LiveRule {
     since: AtomicU64,
 }
 
-/// Twice the number of changes made, and one more while the next is being written.
+/// Counts changes in its low bits, two for each, and is odd while the next is being written. It
+/// repeats the epoch in [`EPOCH`], where a value has it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Version(u64);
 
 impl Version {
     #[inline(always)]
     pub fn changes(self) -> u64 {
-        self.0 >> 1
+        (self.0 & WORD_MAX) >> 1
     }
 
     #[inline(always)]
     fn epoch(self) -> u64 {
-        self.changes() & 1
+        self.0 >> WORD_BITS & 1
     }
 
     /// `word` as a value of this version's epoch.
     #[inline(always)]
     pub fn stamp(self, word: u64) -> u64 {
         debug_assert!(word <= WORD_MAX);
-        self.epoch() << WORD_BITS | word
+        self.0 & EPOCH | word
     }
 
     /// `word` as a value of the epoch before.
     pub fn stamp_previous(self, word: u64) -> u64 {
-        self.stamp(word) ^ 1 << WORD_BITS
+        self.stamp(word) ^ EPOCH
     }
 
     /// The word in `value`: `Ok` if it is of this version's epoch, `Err` if of the one before.
     #[inline(always)]
     pub fn word(self, value: u64) -> Result<u64, u64> {
-        match value ^ self.stamp(0) {
-            word @ ..=WORD_MAX => Ok(word),
-            word => Err(word & WORD_MAX),
-        }
+        if (value ^ self.0) & EPOCH == 0 { Ok(value & WORD_MAX) } else { Err(value & WORD_MAX) }
     }
 }
 
@@ -129,8 +130,9 @@ impl LiveRule {
     /// Makes `rule` the current one. The caller keeps other changes out, and has converted every
     /// value since the last change.
     pub fn replace(&self, rule: Rule) -> Version {
-        let next = Version(self.version().0 + 2);
-        self.version.store(next.0 - 1, Release);
+        let last = self.version();
+        let next = Version((last.0 + 2) ^ EPOCH);
+        self.version.store(last.0 + 1, Release);
         // Pairs with the fence in `side`.
         fence(Release);
         for (cell, word) in self.sides[next.epoch() as usize].iter().zip(rule.to_words()) {

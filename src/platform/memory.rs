@@ -1,4 +1,4 @@
-//! The table's memory and the prefetch: all of the crate's `unsafe`.
+//! Allocating, prefetching and scanning the table's memory: all of the crate's `unsafe`.
 #![allow(unsafe_code)]
 
 use std::alloc::{Layout, alloc_zeroed};
@@ -66,4 +66,57 @@ pub(crate) fn prefetch<T>(value: &T) {
     }
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
+}
+
+/// A bit for each of `words` whose low half is `low_half`. It orders nothing.
+///
+/// Rust has no vector load of atomics, and eight scalar loads leave the processor too busy to start
+/// on the next check's cache miss.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub(crate) fn matching(words: &[AtomicU64; 8], low_half: u32) -> u32 {
+    use std::arch::x86_64::*;
+
+    // SAFETY: x86-64 always has SSE2. The loads stay inside `words`, and act as relaxed atomic loads
+    // of each word, which a plain vector load would not.
+    unsafe {
+        let (a, b, c, d): (__m128, __m128, __m128, __m128);
+        std::arch::asm!(
+            "movups {a}, [{words}]",
+            "movups {b}, [{words} + 16]",
+            "movups {c}, [{words} + 32]",
+            "movups {d}, [{words} + 48]",
+            words = in(reg) words,
+            a = out(xmm_reg) a,
+            b = out(xmm_reg) b,
+            c = out(xmm_reg) c,
+            d = out(xmm_reg) d,
+            options(nostack, readonly, preserves_flags),
+        );
+        let wanted = _mm_set1_epi32(low_half as i32);
+        let equal = |one, other| {
+            _mm_cmpeq_epi32(_mm_castps_si128(_mm_shuffle_ps::<0b10_00_10_00>(one, other)), wanted)
+        };
+        let lanes = _mm_packs_epi32(equal(a, b), equal(c, d));
+        _mm_movemask_epi8(_mm_packs_epi16(lanes, _mm_setzero_si128())) as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::AtomicU64;
+    use crate::platform::{matching, scan};
+
+    #[test]
+    fn every_pattern_of_matches_is_found() {
+        const WANTED: u64 = 0x8000_0001;
+        for pattern in 0..=255 {
+            let word = |index: usize| {
+                if pattern >> index & 1 == 1 { 7 << 32 | WANTED } else { WANTED << 32 | 1 }
+            };
+            let words = std::array::from_fn(|index| AtomicU64::new(word(index)));
+            assert_eq!(matching(&words, WANTED as u32), pattern);
+            assert_eq!(scan::matching(&words, WANTED as u32), pattern);
+        }
+    }
 }

@@ -2,12 +2,18 @@
 //! version of this module: loom's atomics, a tiny table and a fixed seed.
 
 mod memory;
+#[cfg(any(test, not(target_arch = "x86_64")))]
+mod scan;
 
 pub(crate) use std::sync::Mutex;
 pub(crate) use std::sync::atomic::{AtomicU64, fence};
 
 pub(crate) use crossbeam_utils::Backoff;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use memory::matching;
 pub(crate) use memory::{prefetch, resident, zeroed_on_demand};
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) use scan::matching;
 
 /// Slots in a bucket: one cache line of names and one of states.
 pub(crate) const SLOTS: usize = 8;

@@ -156,8 +156,8 @@ impl Table {
     /// The slots of `bucket` that bear the key's name.
     #[inline(always)]
     fn namesakes(&self, bucket: usize, address: Address) -> impl Iterator<Item = Slot<'_>> {
-        let matches = self.buckets[bucket].names().map(|name| name.resembles(address.name));
-        let slots = Indices::of(matches).map(move |index| self.slot(bucket, index));
+        let indices = self.buckets[bucket].resembling(address.name);
+        let slots = indices.map(move |index| self.slot(bucket, index));
         slots.filter(move |slot| slot.name().is(address.name))
     }
 
@@ -167,10 +167,7 @@ impl Table {
         let home = self.home(address);
         let bucket = &self.buckets[home];
         bucket.prefetch_states();
-        // Which slot it is cannot be predicted, so no branch may depend on it.
-        let index = bucket.names().enumerate().fold(0, |found, (index, name)| {
-            std::hint::select_unpredictable(name.resembles(address.name), index, found)
-        });
+        let index = bucket.resembling(address.name).next()?;
         bucket.slot(home, index).entry().filter(|entry| entry.name.is(address.name))
     }
 
@@ -199,7 +196,7 @@ impl Table {
     /// Prefetches the key's other buckets, unless it is at home.
     #[inline(always)]
     pub fn prefetch_if_away(&self, address: Address) {
-        if self.find_at_home(address).is_none() {
+        if self.buckets[self.home(address)].resembling(address.name).next().is_none() {
             self.prefetch_away(self.choices(address));
         }
     }
@@ -259,11 +256,6 @@ impl Table {
 struct Indices(u32);
 
 impl Indices {
-    #[inline(always)]
-    fn of(members: impl Iterator<Item = bool>) -> Self {
-        members.enumerate().fold(Self(0), |set, (index, is_member)| set.with(index, is_member))
-    }
-
     #[inline(always)]
     fn with(self, index: usize, is_member: bool) -> Self {
         Self(self.0 | u32::from(is_member) << index)

@@ -5,10 +5,11 @@
 //!    the name beside it.
 //! 3. Every change is a compare-and-swap with `AcqRel`, and pairs with the `Acquire` loads here.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
+use super::Indices;
 use super::word::{Group, Name, State};
-use crate::platform::{AtomicU64, SLOTS, prefetch};
+use crate::platform::{AtomicU64, SLOTS, matching, prefetch};
 
 /// A cache line of names, then one of states, so that finding a key never reads a line that
 /// checks on other keys write.
@@ -30,10 +31,10 @@ impl Bucket {
         prefetch(&self.states);
     }
 
-    /// The names as they stand. They are hints: they order nothing.
+    /// The slots that seem to bear `name`. It is a hint: it orders nothing, and compares 32 bits.
     #[inline(always)]
-    pub fn names(&self) -> impl Iterator<Item = Name> {
-        self.names.iter().map(|name| Name(name.load(Relaxed)))
+    pub fn resembling(&self, name: Name) -> Indices {
+        Indices(matching(&self.names, name.0 as u32))
     }
 
     /// Slot `index` of this bucket, which is number `bucket` of its table.
@@ -103,7 +104,7 @@ impl<'t> Slot<'t> {
 /// A key's slot as it was seen: with a value, or with a claim that is ready for its first.
 ///
 /// A change succeeds only if the state is still the one seen. A later tenant's state can equal it
-/// only a multiple of four generations on, and then only with the very same value.
+/// only three or more tenants on, and then only with the very same value.
 #[derive(Clone, Copy)]
 pub(crate) struct Entry<'t> {
     pub(super) slot: Slot<'t>,
@@ -132,7 +133,7 @@ impl Entry<'_> {
     /// Stores `value`, and gives the entry as it then is.
     #[inline(always)]
     pub fn replace(self, value: u64) -> Option<Self> {
-        let state = State::holding(value, self.name);
+        let state = self.state.holding(value);
         self.slot.swap_state(self.state, state).then_some(Self { state, ..self })
     }
 

@@ -16,7 +16,8 @@
 //!          63  62        61 60                      0
 //! ```
 //!
-//! The generation counts a slot's tenants. A value has room for its two low bits only.
+//! The generation changes with each tenant of a slot. A value has room for its top two bits only,
+//! so it counts in steps that change those every time.
 
 use std::fmt;
 
@@ -24,6 +25,9 @@ const FINGERPRINT_BITS: u32 = 43;
 const GROUP_BITS: u32 = 11;
 const GENERATION_SHIFT: u32 = FINGERPRINT_BITS + GROUP_BITS;
 const IDENTITY: u64 = (1 << GENERATION_SHIFT) - 1;
+
+/// Odd, so all 512 generations come up; the top two bits take three steps or more to come back.
+const GENERATION_STEP: u64 = 0b0_1000_0001;
 
 const IS_VALUE: u64 = 1 << 63;
 const VALUE_BITS: u32 = 61;
@@ -59,16 +63,13 @@ impl Name {
         (self.0 ^ other.0) << (u64::BITS - GENERATION_SHIFT) == 0
     }
 
-    /// A quicker [`is`](Self::is), wrong once in 2³² times.
-    #[inline(always)]
-    pub fn resembles(self, other: Self) -> bool {
-        self.0 as u32 == other.0 as u32
-    }
-
     /// This name, in the generation after that of `last`.
     #[inline]
     pub fn succeeding(self, last: Self) -> Self {
-        Self(((last.generation() + 1) << GENERATION_SHIFT) & !IS_VALUE | self.0 & IDENTITY)
+        Self(
+            ((last.generation() + GENERATION_STEP) << GENERATION_SHIFT) & !IS_VALUE
+                | self.0 & IDENTITY,
+        )
     }
 }
 
@@ -87,10 +88,11 @@ impl State {
         Self(name.0)
     }
 
+    /// What follows this claim or value, for the same tenant.
     #[inline(always)]
-    pub fn holding(value: u64, name: Name) -> Self {
+    pub fn holding(self, value: u64) -> Self {
         debug_assert!(value <= VALUE_MAX);
-        Self(IS_VALUE | name.generation() << VALUE_BITS | value)
+        Self(self.0 & !VALUE_MAX | IS_VALUE | value)
     }
 
     #[inline(always)]
@@ -142,15 +144,16 @@ mod tests {
             let group = rng.random_range(1..GROUPS) as Group;
             let key = Name::new(group, if round % 7 == 0 { 0 } else { rng.random() });
             let name = key.succeeding(last);
-            assert!(name.is(key) && name.resembles(key) && !name.is(last));
-            assert_eq!((name.group(), name.generation()), (group, round % 512));
+            assert!(name.is(key) && !name.is(last));
+            assert_eq!((name.group(), name.generation()), (group, round * GENERATION_STEP % 512));
 
             let value = rng.random_range(0..=VALUE_MAX);
+            let holding = |name| State::claimed_by(name).holding(value);
             let read = |state: State| (state.is_vacant(), state.claim(), state.value());
             assert_eq!(read(State::vacated_by(name)), (true, None, None));
             assert_eq!(read(State::claimed_by(name)), (false, Some(name), None));
-            assert_eq!(read(State::holding(value, name)), (false, None, Some(value)));
-            assert_ne!(State::holding(value, name), State::holding(value, last));
+            assert_eq!(read(holding(name)), (false, None, Some(value)));
+            assert_ne!(holding(name), holding(last));
             last = name;
         }
     }
