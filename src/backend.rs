@@ -152,7 +152,8 @@ impl Backend for Limiter {
             // One charge has nothing to roll back, so it needs no look beforehand.
             [charge] => charge.request().map(|request| Outcome([request.check()].into())),
             _ => requests(charges).map(|requests| {
-                let mut bundle = Bundle::new(requests);
+                let mut bundle = Bundle::default();
+                bundle.fill(requests);
                 bundle.decide(0);
                 bundle.decisions().collect()
             }),

@@ -148,11 +148,15 @@ impl Decision {
     /// then the least remaining, then the first.
     #[inline]
     pub(crate) fn binding<'a>(decisions: impl IntoIterator<Item = &'a Self>) -> Self {
-        let binding = decisions.into_iter().enumerate().min_by_key(|(_, decision)| {
+        let mut binding: Option<(_, usize, &Self)> = None;
+        for (index, decision) in decisions.into_iter().enumerate() {
             let wait = if decision.is_allowed() { 0 } else { decision.wait().unwrap_or(u64::MAX) };
-            (decision.is_charged(), u64::MAX - wait, decision.remaining())
-        });
-        binding.map_or_else(Self::unlimited, |(index, decision)| decision.with_index(index))
+            let slack = (decision.is_charged(), u64::MAX - wait, decision.remaining());
+            if binding.is_none_or(|(least, ..)| slack < least) {
+                binding = Some((slack, index, decision));
+            }
+        }
+        binding.map_or_else(Self::unlimited, |(_, index, decision)| decision.with_index(index))
     }
 
     /// Whether the request may go now.

@@ -100,6 +100,12 @@ impl Timeline {
         self.now()
     }
 
+    /// The time, never behind the system's even on a core whose counter lags. It is for dating
+    /// another thread's charge.
+    pub fn now_latest(&self) -> u64 {
+        self.source_now().max(self.now())
+    }
+
     #[cold]
     fn now_from_source(&self) -> u64 {
         match &self.counter {

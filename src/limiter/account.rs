@@ -5,7 +5,7 @@ use super::live_rule::Version;
 use super::plans::Plan;
 use crate::algorithm::{Ask, Meter, TokenBucket, Usage, with_meter};
 use crate::platform::Backoff;
-use crate::table::{Address, Entry, Full, Ring};
+use crate::table::{Address, Entry, Full, Ring, Site};
 use crate::{Algorithm, Decision, Reason};
 
 #[derive(Clone, Copy)]
@@ -18,6 +18,8 @@ pub(super) struct Account<'e> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Intent {
     Charge,
+    /// A peek on behalf of a real request, which a full table counts as refused.
+    Probe,
     Peek,
 }
 
@@ -153,11 +155,12 @@ impl<'e> Account<'e> {
         intent: Intent,
     ) -> Decision {
         let account = Account { engine, plan, hash };
+        let site = engine.table.site(account.address());
         let backoff = Backoff::new();
         let mut is_retry = false;
         loop {
             let version = plan.rule.version();
-            let found = engine.table.find(account.address());
+            let found = site.find();
             let now = if is_retry {
                 Now::After(engine.clock.now_ordered())
             } else {
@@ -167,7 +170,7 @@ impl<'e> Account<'e> {
             let intent = if ban.is_some() { Intent::Peek } else { intent };
             let decision = match found {
                 Some(entry) => account.attempt_or_tidy::<M>(version, entry, now, ask, intent),
-                None => account.attempt_new::<M>(version, now.get(), ask, intent),
+                None => account.attempt_new::<M>(&site, version, now.get(), ask, intent),
             };
             match (decision, ban) {
                 (Some(decision), None) => return decision,
@@ -198,22 +201,23 @@ impl<'e> Account<'e> {
     #[inline(always)]
     fn attempt_new<M: Meter>(
         self,
+        site: &Site<'e>,
         version: Version,
         now: u64,
         ask: Ask,
         intent: Intent,
     ) -> Option<Decision> {
-        let Self { engine, plan, .. } = self;
-        let usage = Usage { rule: plan.rule.at(version, M::ALGORITHM)?, word: 0, now };
-        let next = take::<M>(&usage, Ring::default(), ask);
-        let as_new = || uncharged::<M>(&usage, Ring::default(), ask, next);
-        if next.is_err() || ask.cost == 0 {
+        let usage = Usage { rule: self.plan.rule.at(version, M::ALGORITHM)?, word: 0, now };
+        let as_new = || {
+            uncharged::<M>(&usage, Ring::default(), ask, take::<M>(&usage, Ring::default(), ask))
+        };
+        if !usage.rule.can_fit(ask.cost) || ask.cost == 0 {
             return Some(as_new());
         }
-        let tenants = engine.tenants::<M>(plan, now);
+        let tenants = self.engine.tenants_under::<M>(self.plan.group, version, usage.rule, now);
         let room = match intent {
-            Intent::Peek => engine.table.has_room(self.address(), &tenants),
-            Intent::Charge => match engine.table.claim(self.address(), &tenants) {
+            Intent::Peek | Intent::Probe => site.has_room(&tenants),
+            Intent::Charge => match site.claim(&tenants) {
                 Ok(claim) => {
                     let (claim, floor) = claim?;
                     return self.attempt_or_tidy::<M>(
@@ -224,16 +228,21 @@ impl<'e> Account<'e> {
                         intent,
                     );
                 }
-                Err(full) => {
-                    engine.table.count_refusal(self.address());
-                    Err(full)
-                }
+                Err(full) => Err(full),
             },
         };
-        Some(match room {
-            Ok(()) => as_new(),
-            Err(Full { until }) => as_new().barred(Reason::Full, until),
-        })
+        let Err(Full { until }) = room else { return Some(as_new()) };
+        if intent != Intent::Peek {
+            site.count_refusal();
+        }
+        Some(as_new().barred(Reason::Full, until))
+    }
+
+    /// The charge that `decision` made, with the time at which it may go.
+    #[inline(always)]
+    pub fn dated(self, decision: Decision) -> Decision {
+        let due = with_meter!(self.engine.algorithm, M => M::due(&decision.receipt()));
+        decision.delayed(due.saturating_sub(decision.now()))
     }
 }
 

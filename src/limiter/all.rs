@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::account::Intent;
-use super::{Permit, Request};
+use super::account::{Account, Intent};
+use super::{Limiter, Permit, Request};
 use crate::algorithm::{Ask, with_meter};
+use crate::clock::Timeline;
 use crate::span::nanos;
-use crate::{Algorithm, Decision, Reason};
+use crate::{Algorithm, Decision};
 
 /// Charges every request, or none. They may be for any limiters and algorithms.
 ///
@@ -35,7 +36,8 @@ use crate::{Algorithm, Decision, Reason};
 /// an entry in a sliding log. It never lets too much through.
 #[inline]
 pub fn check_all<'a>(requests: impl IntoIterator<Item = Request<'a>>) -> Decision {
-    let mut bundle = Bundle::new(requests);
+    let mut bundle = Bundle::default();
+    bundle.fill(requests);
     bundle.decide(0);
     bundle.binding()
 }
@@ -52,145 +54,176 @@ pub fn reserve_all<'a>(
     requests: impl IntoIterator<Item = Request<'a>>,
     max_wait: Duration,
 ) -> Result<Vec<Permit>, Decision> {
-    let mut bundle = Bundle::new(requests);
+    let mut bundle = Bundle::default();
+    bundle.fill(requests);
     bundle.decide(nanos(max_wait));
     bundle.into_permits()
 }
 
 /// Requests that stand or fall together, and the latest decision on each.
+#[derive(Default)]
 pub(crate) struct Bundle<'a> {
     parts: SmallVec<[Part<'a>; 4]>,
 }
 
 struct Part<'a> {
-    request: Request<'a>,
-    /// The first request for the same account. That one is charged for all of them.
-    first: usize,
-    /// For the first, what they cost together.
-    total: u64,
+    limiter: &'a Limiter,
+    /// Looked up once, so that a rollback finds what was charged whatever `set_quota` does.
+    account: Account<'a>,
+    cost: u64,
+    role: Role,
     decision: Decision,
 }
 
-impl<'a> Bundle<'a> {
-    #[inline]
-    pub fn new(requests: impl IntoIterator<Item = Request<'a>>) -> Self {
-        let mut bundle = Self { parts: SmallVec::new() };
-        for (first, request) in requests.into_iter().enumerate() {
-            bundle.parts.push(Part {
-                request,
-                first,
-                total: request.cost,
-                decision: Decision::unlimited(),
-            });
+#[derive(Clone, Copy)]
+enum Role {
+    /// The first request for its account, charged for all of them.
+    Pays(u64),
+    /// A later one, and the position of the first.
+    Follows(usize),
+}
+
+impl Part<'_> {
+    #[inline(always)]
+    fn ask(&self, max_wait: u64) -> Option<Ask> {
+        match self.role {
+            Role::Pays(total) => Some(Ask::within(total, max_wait)),
+            Role::Follows(_) => None,
         }
-        bundle.merge();
-        bundle
+    }
+
+    /// A log cannot give a charge back, so logs are charged last.
+    #[inline(always)]
+    fn goes_last(&self) -> bool {
+        self.account.engine.algorithm == Algorithm::SlidingLog
+    }
+
+    #[inline(always)]
+    fn permit(&self, decision: Decision) -> Permit {
+        Permit::new(self.limiter, self.account, self.cost, decision)
+    }
+}
+
+impl<'a> Bundle<'a> {
+    /// Adds `requests` to an empty bundle. It is large, so it is filled in place.
+    #[inline(always)]
+    pub fn fill(&mut self, requests: impl IntoIterator<Item = Request<'a>>) {
+        let (mut seen, mut may_repeat) = (0u64, false);
+        for request in requests {
+            let (Request { limiter, cost, .. }, account) = (request, request.account());
+            let bit = 1 << (account.address().hash() % 64);
+            may_repeat |= seen & bit != 0;
+            seen |= bit;
+            let (role, decision) = (Role::Pays(cost), Decision::unlimited());
+            self.parts.push(Part { limiter, account, cost, role, decision });
+        }
+        if may_repeat {
+            self.merge();
+        }
     }
 
     /// Points each request at the first for its account.
     fn merge(&mut self) {
         let parts = &mut self.parts[..];
-        let identity = |part: &Part<'_>| {
-            let account = part.request.account();
+        let identity = |Part { account, .. }: &Part<'_>| {
             (account.hash, std::ptr::from_ref(account.plan).addr())
         };
-        let mut order: SmallVec<[_; 4]> = parts.iter().map(identity).zip(0..).collect();
+        let mut order: SmallVec<[(_, usize); 4]> = parts.iter().map(identity).zip(0..).collect();
         order.sort_unstable();
         for same in order.chunk_by(|(one, _), (other, _)| one == other) {
-            let (_, first): (_, usize) = same[0];
-            for &(_, index) in &same[1..] {
-                parts[index].first = first;
-                parts[first].total = parts[first].total.saturating_add(parts[index].total);
+            let (first, mut total) = (same[0].1, 0u64);
+            for &(_, index) in same {
+                total = total.saturating_add(parts[index].cost);
+                parts[index].role = Role::Follows(first);
             }
+            parts[first].role = Role::Pays(total);
         }
     }
 
     /// Charges every request that can go within `max_wait` nanoseconds, or none. True if it did.
     pub fn decide(&mut self, max_wait: u64) -> bool {
-        if self.peek(max_wait) {
-            return self.charge(max_wait);
+        let parts = &mut self.parts[..];
+        // The first to be charged needs no look beforehand: if it is refused, nothing is charged.
+        let lead = parts.iter().position(|part| !part.goes_last()).unwrap_or(0);
+        let Some(lead_ask) = parts.get(lead).and_then(|part| part.ask(max_wait)) else {
+            return true;
+        };
+        let follows_lead =
+            |index: usize, part: &Part<'_>| part.ask(max_wait).filter(|_| index != lead);
+
+        let mut all_pass = true;
+        for (index, part) in parts.iter_mut().enumerate() {
+            if let Some(ask) = follows_lead(index, part) {
+                part.decision = part.account.decide(ask, Intent::Probe);
+                all_pass &= part.decision.is_charged();
+            }
         }
-        // A peek counts nothing itself.
-        for part in self.accounts().filter(|part| part.decision.reason() == Some(Reason::Full)) {
-            let account = part.request.account();
-            account.engine.table.count_refusal(account.address());
+        let intent = if all_pass { Intent::Charge } else { Intent::Probe };
+        parts[lead].decision = parts[lead].account.decide(lead_ask, intent);
+        if !(all_pass && parts[lead].decision.is_charged()) {
+            return false;
         }
-        false
-    }
 
-    fn accounts(&mut self) -> impl Iterator<Item = &mut Part<'a>> {
-        self.parts
-            .iter_mut()
-            .enumerate()
-            .filter(|(index, part)| part.first == *index)
-            .map(|(_, part)| part)
-    }
-
-    fn peek(&mut self, max_wait: u64) -> bool {
-        self.accounts().fold(true, |all_pass, part| {
-            part.decision =
-                part.request.account().decide(Ask::within(part.total, max_wait), Intent::Peek);
-            all_pass & part.decision.is_charged()
-        })
-    }
-
-    fn charge(&mut self, max_wait: u64) -> bool {
-        // A log cannot give a charge back, so logs go last.
-        let is_log = |part: &Part<'_>| part.request.limiter.algorithm() == Algorithm::SlidingLog;
-        for logs in [false, true] {
-            let refused = self.accounts().filter(|part| is_log(part) == logs).find_map(|part| {
-                let (account, ask) = (part.request.account(), Ask::within(part.total, max_wait));
-                part.decision = with_meter!(account.engine.algorithm, M => {
-                    account.charge_as_of::<M>(part.decision.now(), ask)
-                });
-                (!part.decision.is_charged()).then_some(part.first)
-            });
-            if let Some(refused) = refused {
-                self.undo(|part| (is_log(part), part.first) < (logs, refused));
-                return false;
+        for last in [false, true] {
+            for (index, part) in parts.iter_mut().enumerate() {
+                if let Some(ask) = follows_lead(index, part).filter(|_| part.goes_last() == last) {
+                    part.decision = with_meter!(part.account.engine.algorithm, M => {
+                        part.account.charge_as_of::<M>(part.decision.now(), ask)
+                    });
+                    if !part.decision.is_charged() {
+                        self.undo(|other, part| (part.goes_last(), other) < (last, index));
+                        return false;
+                    }
+                }
             }
         }
         if max_wait > 0 {
-            self.accounts().for_each(|part| {
-                part.decision = part.decision.delayed(part.request.delay_of(&part.decision))
-            });
+            self.payers().for_each(|(_, part)| part.decision = part.account.dated(part.decision));
         }
         true
     }
 
+    fn payers(&mut self) -> impl Iterator<Item = (usize, &mut Part<'a>)> {
+        self.parts.iter_mut().enumerate().filter(|(_, part)| matches!(part.role, Role::Pays(_)))
+    }
+
     #[cold]
-    fn undo(&mut self, was_charged: impl Fn(&Part<'_>) -> bool) {
-        for part in self.accounts().filter(|part| was_charged(part)) {
-            part.request.account().undo(&part.decision.receipt());
+    fn undo(&mut self, was_charged: impl Fn(usize, &Part<'_>) -> bool) {
+        for (_, part) in self.payers().filter(|(index, part)| was_charged(*index, part)) {
+            part.account.undo(&part.decision.receipt());
         }
     }
 
     /// Withdraws the charges that [`decide`](Self::decide) made.
     pub fn cancel(&mut self) {
-        self.undo(|_| true);
+        self.undo(|_, _| true);
     }
 
     /// Marks the bookings as due.
     pub fn arrive(&mut self) {
-        self.accounts().for_each(|part| part.decision = part.decision.arrived());
+        self.payers().for_each(|(_, part)| part.decision = part.decision.arrived());
+    }
+
+    #[inline(always)]
+    fn decision_of<'b>(&'b self, part: &'b Part<'_>) -> &'b Decision {
+        match part.role {
+            Role::Pays(_) => &part.decision,
+            Role::Follows(first) => &self.parts[first].decision,
+        }
     }
 
     /// The decision on each request, in order.
     #[inline]
     pub fn decisions(&self) -> impl Iterator<Item = Decision> {
-        self.parts
-            .iter()
-            .enumerate()
-            .map(|(index, part)| self.parts[part.first].decision.with_index(index))
+        self.parts.iter().enumerate().map(|(index, part)| self.decision_of(part).with_index(index))
     }
 
-    pub fn request(&self, index: usize) -> Option<Request<'a>> {
-        self.parts.get(index).map(|part| part.request)
+    pub(super) fn clock(&self, index: usize) -> Option<&'a Timeline> {
+        self.parts.get(index).map(|part| &part.account.engine.clock)
     }
 
-    #[inline]
     pub fn binding(&self) -> Decision {
-        Decision::binding(self.parts.iter().map(|part| &self.parts[part.first].decision))
+        Decision::binding(self.parts.iter().map(|part| self.decision_of(part)))
     }
 
     pub fn into_permits(self) -> Result<Vec<Permit>, Decision> {
@@ -198,15 +231,13 @@ impl<'a> Bundle<'a> {
         if !binding.is_charged() {
             return Err(binding);
         }
-        let permit = |(part, decision): (&Part<'_>, Decision)| {
-            Permit::new(part.request, decision.delayed(binding.delay()))
-        };
-        Ok(self.parts.iter().zip(self.decisions()).map(permit).collect())
+        let delayed = self.decisions().map(|decision| decision.delayed(binding.delay()));
+        Ok(self.parts.iter().zip(delayed).map(|(part, decision)| part.permit(decision)).collect())
     }
 
     /// The permit of a bundle of one.
     pub fn into_permit(self) -> Result<Permit, Decision> {
-        let Part { request, decision, .. } = self.parts[0];
-        if decision.is_charged() { Ok(Permit::new(request, decision)) } else { Err(decision) }
+        let part @ &Part { decision, .. } = &self.parts[0];
+        if decision.is_charged() { Ok(part.permit(decision)) } else { Err(decision) }
     }
 }

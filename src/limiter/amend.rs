@@ -25,7 +25,7 @@ impl<'e> Account<'e> {
         let backoff = Backoff::new();
         loop {
             let version = self.plan.rule.version();
-            let Some(entry) = self.find() else { return };
+            let Some(entry) = self.engine.table.find(self.address()) else { return };
             if self.rewrite::<M>(version, entry, self.engine.clock.now(), |usage, _| change(usage))
             {
                 return;
@@ -44,12 +44,13 @@ impl<'e> Account<'e> {
         let mut left = units;
         while left > 0 {
             let version = plan.rule.version();
-            let (found, now) = (self.find(), engine.clock.now());
+            let (found, now) = (self.engine.table.find(self.address()), engine.clock.now());
             let located = match found {
                 Some(entry) => Some((entry, now)),
                 None => engine
                     .table
-                    .claim(self.address(), &engine.tenants::<M>(plan, now))
+                    .site(self.address())
+                    .claim(&engine.tenants::<M>())
                     .map_err(|_| engine.no_room(&format!("an overrun of {left}")))?,
             };
             let Some((entry, floor)) = located else { continue };
@@ -88,12 +89,6 @@ impl<'e> Account<'e> {
             return false;
         };
         reading.commit::<M>(change(&reading.usage, reading.ring))
-    }
-
-    #[inline(always)]
-    fn find(self) -> Option<Entry<'e>> {
-        let table = &self.engine.table;
-        table.find_at_home(self.address()).or_else(|| table.find(self.address()))
     }
 
     /// Forgets the key's usage and its ban.

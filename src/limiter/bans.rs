@@ -58,8 +58,7 @@ impl Engine {
             let entry = match self.table.find(address) {
                 Some(entry) => Some(entry),
                 None => with_meter!(self.algorithm, M => {
-                    let tenants = self.tenants::<M>(&self.plans.own, self.clock.now());
-                    self.table.claim(address, &tenants)?.map(|(claim, _)| claim)
+                    self.table.site(address).claim(&self.tenants::<M>())?.map(|(claim, _)| claim)
                 }),
             };
             if entry.and_then(|entry| entry.replace(entry.value().unwrap_or(0).max(end))).is_some()

@@ -68,7 +68,7 @@ impl Reading<'_> {
 }
 
 #[inline(always)]
-fn is_log<M: Meter>() -> bool {
+pub(super) fn is_log<M: Meter>() -> bool {
     M::ALGORITHM == Algorithm::SlidingLog
 }
 
@@ -142,7 +142,7 @@ impl Engine {
         };
         let Some(rule) = rule else { return false };
         if is_pending::<M>(&rule, word) {
-            let usage = Usage { rule, word, now: self.clock.now_ordered() };
+            let usage = Usage { rule, word, now: self.clock.now_latest() };
             write_pending(entry, self.table.ring(&entry), usage, |word| stamp(version, word));
         } else if version.word(value).is_ok() {
             return true;

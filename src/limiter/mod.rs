@@ -189,9 +189,9 @@ impl Limiter {
 
     /// The limiter's size and use. It walks the whole table, so keep it off the path of a request.
     pub fn stats(&self) -> Stats {
-        let Engine { table, plans, clock, capacity, .. } = &*self.engine;
+        let Engine { table, plans, capacity, .. } = &*self.engine;
         let live_keys = with_meter!(self.algorithm(), M => {
-            let tenants = self.engine.tenants::<M>(&plans.own, clock.now());
+            let tenants = self.engine.tenants::<M>();
             table.entries().filter(|entry| !tenants.is_idle(entry, tenants.now())).count()
         });
         Stats {

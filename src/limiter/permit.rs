@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::time::Duration;
 
-use super::{Limiter, Request};
+use super::Limiter;
+use super::account::Account;
 use crate::algorithm::Receipt;
 use crate::{Decision, Error};
 
@@ -30,9 +31,13 @@ pub struct Permit {
 
 impl Permit {
     #[inline(always)]
-    pub(super) fn new(request: Request<'_>, decision: Decision) -> Self {
-        let Request { limiter, group, hash, cost } = request;
-        Self { limiter: limiter.with_group(group), hash, cost, decision }
+    pub(super) fn new(
+        limiter: &Limiter,
+        account: Account<'_>,
+        cost: u64,
+        decision: Decision,
+    ) -> Self {
+        Self { limiter: limiter.with_group(account.plan.group), hash: account.hash, cost, decision }
     }
 
     /// How long to hold the request back, from when the permit was made. Zero after a wait.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::account::{Account, Intent};
 use super::wait::Wait;
 use super::{Limiter, Permit};
-use crate::algorithm::{Ask, Meter, with_meter};
+use crate::algorithm::Ask;
 use crate::span::nanos;
 use crate::table::Group;
 use crate::{Decision, Error};
@@ -16,8 +16,8 @@ use crate::{Decision, Error};
 #[must_use = "a request does nothing until it is checked"]
 pub struct Request<'a> {
     pub(super) limiter: &'a Limiter,
-    pub(super) group: Group,
-    pub(super) hash: u64,
+    group: Group,
+    hash: u64,
     pub(super) cost: u64,
 }
 
@@ -87,20 +87,13 @@ impl<'a> Request<'a> {
     /// The refusal. Nothing is spent.
     #[inline(always)]
     pub fn reserve(self, max_wait: Duration) -> Result<Permit, Decision> {
-        let decision =
-            self.account().decide(Ask::within(self.cost, nanos(max_wait)), Intent::Charge);
+        let account = self.account();
+        let decision = account.decide(Ask::within(self.cost, nanos(max_wait)), Intent::Charge);
         if decision.is_charged() {
-            Ok(Permit::new(self, decision.delayed(self.delay_of(&decision))))
+            Ok(Permit::new(self.limiter, account, self.cost, account.dated(decision)))
         } else {
             Err(decision)
         }
-    }
-
-    /// How long the charge that `decision` made must wait, in nanoseconds.
-    #[inline(always)]
-    pub(super) fn delay_of(self, decision: &Decision) -> u64 {
-        let due = with_meter!(self.limiter.algorithm(), M => M::due(&decision.receipt()));
-        due.saturating_sub(decision.now())
     }
 
     /// Waits until the request may go, on the limiter's clock.

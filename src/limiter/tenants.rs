@@ -3,20 +3,31 @@
 use std::marker::PhantomData;
 
 use super::WhenFull;
-use super::engine::{CLOCK_SLACK, Engine};
+use super::engine::{CLOCK_SLACK, Engine, is_log};
 use super::live_rule::Version;
-use super::plans::{BANS, Plan};
-use crate::Algorithm;
-use crate::algorithm::{Meter, Usage};
+use super::plans::{BANS, OWN};
+use crate::algorithm::{Meter, Rule, Usage, WORD_MAX};
 use crate::table::{Entry, Full, Group, Ring, Tenants};
 
 impl Engine {
-    /// The table's entries as they stand at `now`. Those under `plan` are the quickest to judge.
+    /// The table's entries as they stand now.
+    pub fn tenants<M: Meter>(&self) -> impl Tenants + use<'_, M> {
+        let (version, rule) = self.plans.own.rule.current(M::ALGORITHM);
+        self.tenants_under::<M>(OWN, version, rule, self.clock.now())
+    }
+
+    /// The table's entries as they stand at `now`. Those under `rule`, which `group` has at
+    /// `version`, are the quickest to judge.
     #[inline(always)]
-    pub fn tenants<'e, M: Meter>(&'e self, plan: &Plan, now: u64) -> impl Tenants + use<'e, M> {
-        let (version, rule) = plan.rule.current(M::ALGORITHM);
+    pub fn tenants_under<'e, M: Meter>(
+        &'e self,
+        group: Group,
+        version: Version,
+        rule: Rule,
+        now: u64,
+    ) -> impl Tenants + use<'e, M> {
         let is_idle = M::idle_test::<Ring<'e>>(rule, now);
-        Judge { engine: self, now, group: plan.group, version, is_idle, meter: PhantomData::<M> }
+        Judge { engine: self, now, group, version, is_idle, meter: PhantomData::<M> }
     }
 }
 
@@ -31,12 +42,6 @@ struct Judge<'e, M, F> {
 }
 
 impl<M: Meter, F> Judge<'_, M, F> {
-    /// The word of `entry`, if it is under the rule that this judge was made for.
-    #[inline(always)]
-    fn familiar_word(&self, entry: &Entry<'_>) -> Option<u64> {
-        self.version.word(entry.value()?).ok().filter(|_| entry.group() == self.group)
-    }
-
     /// `None` if the quota is changing. After two changes it may be wrong, but then the entry has
     /// changed too, and cannot be taken.
     #[inline(always)]
@@ -78,8 +83,17 @@ impl<'e, M: Meter, F: Fn(u64, Ring<'e>) -> bool> Tenants for Judge<'e, M, F> {
     }
 
     #[inline(always)]
-    fn seems_idle(&self, entry: &Entry<'_>) -> Option<bool> {
-        self.familiar_word(entry).map(|word| (self.is_idle)(word, self.engine.table.ring(entry)))
+    fn is_familiar(&self, entry: &Entry<'_>) -> bool {
+        entry.value().is_some()
+            & self.version.word(entry.bits()).is_ok()
+            & (entry.group() == self.group)
+    }
+
+    #[inline(always)]
+    fn seems_idle(&self, entry: &Entry<'_>) -> bool {
+        // Judging a log takes a read of its ring, which is too slow to waste.
+        (!is_log::<M>() || self.is_familiar(entry))
+            && (self.is_idle)(entry.bits() & WORD_MAX, self.engine.table.ring(entry))
     }
 
     fn evict<'t>(
@@ -90,13 +104,14 @@ impl<'e, M: Meter, F: Fn(u64, Ring<'e>) -> bool> Tenants for Judge<'e, M, F> {
         // Under one rule a lower word is a lighter key, except in a log. So only the lowest of the
         // familiar words needs weighing, which takes a division.
         let mut familiar = Least::default();
-        for entry in entries {
-            match self.familiar_word(&entry).filter(|_| M::ALGORITHM != Algorithm::SlidingLog) {
-                Some(word) => familiar.offer(word, entry),
-                None if entry.group() == BANS => ban.offer(self.idle_at(&entry), entry),
-                None => key.offer(self.idle_at(&entry), entry),
+        entries.for_each(|entry| {
+            if self.is_familiar(&entry) && !is_log::<M>() {
+                familiar.offer(entry.bits(), entry);
+            } else {
+                let least = if entry.group() == BANS { &mut ban } else { &mut key };
+                least.offer(self.idle_at(&entry), entry);
             }
-        }
+        });
         if let Some((_, entry)) = familiar.0 {
             key.offer(self.idle_at(&entry), entry);
         }

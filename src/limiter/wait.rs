@@ -32,12 +32,9 @@ pub(crate) struct Wait<'a> {
 
 impl<'a> Wait<'a> {
     pub fn new(requests: impl IntoIterator<Item = Request<'a>>, max_wait: Duration) -> Self {
-        Self {
-            bundle: Bundle::new(requests),
-            max_wait: nanos(max_wait),
-            started: None,
-            is_booked: false,
-        }
+        let mut bundle = Bundle::default();
+        bundle.fill(requests);
+        Self { bundle, max_wait: nanos(max_wait), started: None, is_booked: false }
     }
 
     #[cfg(feature = "tokio")]
@@ -62,7 +59,7 @@ impl<'a> Wait<'a> {
             self.bundle.arrive();
             return None;
         }
-        let now = self.clock(0)?.now();
+        let now = self.bundle.clock(0)?.now();
         let waited = now.saturating_sub(*self.started.get_or_insert(now));
         let patience = self.max_wait.saturating_sub(waited);
 
@@ -70,15 +67,11 @@ impl<'a> Wait<'a> {
         let binding = self.bundle.binding();
         self.is_booked = binding.delay() > 0;
         let sleep = if is_charged { binding.wait() } else { binding.worth_waiting(patience) }?;
-        Some((self.clock(binding.index())?, binding.now().saturating_add(sleep)))
-    }
-
-    fn clock(&self, index: usize) -> Option<&'a Timeline> {
-        Some(&self.bundle.request(index)?.limiter.engine.clock)
+        Some((self.bundle.clock(binding.index())?, binding.now().saturating_add(sleep)))
     }
 
     fn into_bundle(mut self) -> Bundle<'a> {
-        std::mem::replace(&mut self.bundle, Bundle::new([]))
+        std::mem::take(&mut self.bundle)
     }
 }
 

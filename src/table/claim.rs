@@ -27,20 +27,17 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use super::slot::{Entry, Slot};
 use super::vacancy::Vacancy;
 use super::word::{Name, State};
-use super::{Address, Full, Table, Tenants};
+use super::{Address, Full, Site, Tenants};
 use crate::platform::fence;
 
-impl Table {
+impl<'t> Site<'t> {
     /// Steps 1 to 3, for a key that was not found: a claim, and the earliest time that its first
     /// value may be dated. `None` if the key must be looked up again.
     #[inline(always)]
-    pub fn claim(
-        &self,
-        address: Address,
-        tenants: &impl Tenants,
-    ) -> Result<Option<(Entry<'_>, u64)>, Full> {
-        let taken = match self.vacancy(address, tenants)? {
-            Vacancy::Free(slot) => self.take_free(slot, address, tenants),
+    pub fn claim(&self, tenants: &impl Tenants) -> Result<Option<(Entry<'t>, u64)>, Full> {
+        let address = self.address;
+        let taken = match self.vacancy(tenants)? {
+            Vacancy::Free(slot) => self.take_free(slot, tenants),
             Vacancy::Evict(victim) => take(victim.slot, victim.state, address),
             Vacancy::Contested(slot) => match slot.state().claim() {
                 Some(claimant) if claimant.is(address.name) => Some((slot, claimant)),
@@ -53,65 +50,54 @@ impl Table {
             },
             Vacancy::LookAgain => None,
         };
-        let claim = taken.and_then(|(slot, claimant)| self.settle_claim(slot, claimant, address));
+        let claim = taken.and_then(|(slot, claimant)| self.settle_claim(slot, claimant));
         Ok(claim.map(|claim| {
             // The rescan saw every earlier entry of this key displaced. This pairs with the swaps
             // that displaced them, each of which came after a raise of the floor.
             fence(Acquire);
-            (claim, self.shard(address).floor.load(Relaxed))
+            (claim, self.shard.floor.load(Relaxed))
         }))
     }
 
     /// Step 1, on a slot that seemed free.
     #[inline(always)]
-    fn take_free<'t>(
-        &self,
-        slot: Slot<'t>,
-        address: Address,
-        tenants: &impl Tenants,
-    ) -> Option<(Slot<'t>, Name)> {
+    fn take_free(&self, slot: Slot<'t>, tenants: &impl Tenants) -> Option<(Slot<'t>, Name)> {
         let state = slot.state();
         if state.is_vacant() {
-            return take(slot, state, address);
+            return take(slot, state, self.address);
         }
         let tenant = slot.entry()?;
         // Most tenants were idle long ago, so the floor is seldom written.
-        let floor = &self.shard(address).floor;
+        let floor = &self.shard.floor;
         if !tenants.is_idle(&tenant, floor.load(Relaxed)) {
             if !tenants.is_idle(&tenant, tenants.now()) {
                 return None;
             }
             floor.fetch_max(tenants.now(), Relaxed);
         }
-        take(slot, tenant.state, address)
+        take(slot, tenant.state, self.address)
     }
 
     /// Steps 2 and 3.
     #[inline(always)]
-    fn settle_claim<'t>(
-        &'t self,
-        mut slot: Slot<'t>,
-        mut claimant: Name,
-        address: Address,
-    ) -> Option<Entry<'t>> {
+    fn settle_claim(&self, mut slot: Slot<'t>, mut claimant: Name) -> Option<Entry<'t>> {
+        let name = self.address.name;
         'settle: loop {
             slot.name_claim(claimant);
             // A store, then loads of other words: only a full fence orders those. It pairs with
             // this same fence in a rival, and with the one in `sweep`.
             fence(SeqCst);
-            for bucket in self.choices(address) {
-                for other in
-                    self.namesakes(bucket, address).filter(|other| other.number != slot.number)
-                {
+            for bucket in self.buckets {
+                for other in bucket.namesakes(name).filter(|other| other.rank() != slot.rank()) {
                     let state = other.state();
-                    let rival = state.claim().filter(|rival| rival.is(address.name));
+                    let rival = state.claim().filter(|rival| rival.is(name));
                     match rival {
                         None if state.value().is_none() => {}
                         None => {
                             slot.withdraw(claimant);
                             return None;
                         }
-                        Some(rival) if other.number < slot.number => {
+                        Some(rival) if other.rank() < slot.rank() => {
                             slot.withdraw(claimant);
                             (slot, claimant) = (other, rival);
                             continue 'settle;

@@ -52,6 +52,10 @@ impl Address {
         let hash = key_hash ^ u64::from(group).wrapping_mul(SPREAD);
         Self { hash, name: Name::new(group, hash) }
     }
+    #[inline(always)]
+    pub fn hash(self) -> u64 {
+        self.hash
+    }
 }
 
 /// Maps `hash` evenly onto `0..range`, by its high bits.
@@ -128,90 +132,53 @@ impl Table {
         scale(address.hash, self.buckets.len())
     }
 
-    #[inline]
-    fn shard(&self, address: Address) -> &Shard {
-        &self.shards[scale(address.hash, self.shape.shards)]
-    }
-
-    /// Three different buckets of the key's shard, home first.
+    /// Everywhere that the key may be.
     #[inline(always)]
-    fn choices(&self, address: Address) -> [usize; CHOICES] {
+    pub fn site(&self, address: Address) -> Site<'_> {
         let Shape { shards, buckets_per_shard: length, .. } = self.shape;
-        let (home, first) = (self.home(address), scale(address.hash, shards) * length);
+        let (home, shard) = (self.home(address), scale(address.hash, shards));
         let after_home = |step: usize| {
             let ahead = home + 1 + step;
-            if ahead < first + length { ahead } else { ahead - length }
+            if ahead < (shard + 1) * length { ahead } else { ahead - length }
         };
         let spread = address.hash.wrapping_mul(SPREAD);
         let one = scale(spread, length - 1);
         let other = scale(spread.rotate_left(32).wrapping_mul(SPREAD), length - 2);
-        [home, after_home(one), after_home(other + usize::from(other >= one))]
-    }
-
-    #[inline(always)]
-    fn slot(&self, bucket: usize, index: usize) -> Slot<'_> {
-        self.buckets[bucket].slot(bucket, index)
-    }
-
-    /// The slots of `bucket` that bear the key's name.
-    #[inline(always)]
-    fn namesakes(&self, bucket: usize, address: Address) -> impl Iterator<Item = Slot<'_>> {
-        let indices = self.buckets[bucket].resembling(address.name);
-        let slots = indices.map(move |index| self.slot(bucket, index));
-        slots.filter(move |slot| slot.name().is(address.name))
+        let (second, third) = (after_home(one), after_home(other + usize::from(other >= one)));
+        let buckets = [&*self.buckets[home], &self.buckets[second], &self.buckets[third]];
+        Site { address, buckets, shard: &self.shards[shard] }
     }
 
     /// The key's entry, if it is where most are. A miss proves nothing.
     #[inline(always)]
     pub fn find_at_home(&self, address: Address) -> Option<Entry<'_>> {
-        let home = self.home(address);
-        let bucket = &self.buckets[home];
+        let bucket = &self.buckets[self.home(address)];
         bucket.prefetch_states();
-        let index = bucket.resembling(address.name).next()?;
-        bucket.slot(home, index).entry().filter(|entry| entry.name.is(address.name))
+        let slot = bucket.slot(bucket.resembling(address.name).next()?);
+        slot.entry().filter(|entry| entry.name.is(address.name))
     }
 
     /// The key's entry, if it has a value.
     #[inline(always)]
     pub fn find(&self, address: Address) -> Option<Entry<'_>> {
-        let choices = self.choices(address);
-        self.prefetch_away(choices);
-        for bucket in choices {
-            for slot in self.namesakes(bucket, address) {
-                if let Some(entry) = slot.entry().filter(|entry| entry.name.is(address.name)) {
-                    return Some(entry);
-                }
-            }
-        }
-        None
+        self.find_at_home(address).or_else(|| self.site(address).find())
     }
 
     #[inline(always)]
     pub fn prefetch_home(&self, address: Address) {
-        let bucket = &self.buckets[self.home(address)];
-        bucket.prefetch_names();
-        bucket.prefetch_states();
+        self.buckets[self.home(address)].prefetch();
     }
 
     /// Prefetches the key's other buckets, unless it is at home.
     #[inline(always)]
     pub fn prefetch_if_away(&self, address: Address) {
         if self.buckets[self.home(address)].resembling(address.name).next().is_none() {
-            self.prefetch_away(self.choices(address));
-        }
-    }
-
-    #[inline(always)]
-    fn prefetch_away(&self, [_, away @ ..]: [usize; CHOICES]) {
-        for bucket in away {
-            self.buckets[bucket].prefetch_names();
-            self.buckets[bucket].prefetch_states();
+            self.site(address).prefetch_away();
         }
     }
 
     fn slots(&self) -> impl Iterator<Item = Slot<'_>> {
-        (0..self.buckets.len())
-            .flat_map(move |bucket| (0..SLOTS).map(move |index| self.slot(bucket, index)))
+        self.buckets.iter().flat_map(|bucket| bucket.slots())
     }
 
     /// Every entry that has a value.
@@ -242,25 +209,47 @@ impl Table {
         }
     }
 
-    pub fn count_refusal(&self, address: Address) {
-        self.shard(address).refused.fetch_add(1, Relaxed);
-    }
-
     pub fn refusals(&self) -> u64 {
         self.shards.iter().map(|shard| shard.refused.load(Relaxed)).sum()
     }
 }
 
-/// A set of a bucket's slots, lowest first.
-#[derive(Clone, Copy, Default)]
-struct Indices(u32);
+/// A key's three buckets, home first, and the shard that they are in.
+pub(crate) struct Site<'t> {
+    address: Address,
+    buckets: [&'t Bucket; CHOICES],
+    shard: &'t Shard,
+}
 
-impl Indices {
+impl<'t> Site<'t> {
+    /// The key's entry, if it has a value.
     #[inline(always)]
-    fn with(self, index: usize, is_member: bool) -> Self {
-        Self(self.0 | u32::from(is_member) << index)
+    pub fn find(&self) -> Option<Entry<'t>> {
+        self.prefetch_away();
+        let name = self.address.name;
+        for bucket in self.buckets {
+            for slot in bucket.namesakes(name) {
+                if let Some(entry) = slot.entry().filter(|entry| entry.name.is(name)) {
+                    return Some(entry);
+                }
+            }
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn prefetch_away(&self) {
+        self.buckets[1..].iter().for_each(|bucket| bucket.prefetch());
+    }
+
+    pub fn count_refusal(&self) {
+        self.shard.refused.fetch_add(1, Relaxed);
     }
 }
+
+/// A set of a bucket's slots, lowest first.
+#[derive(Clone, Copy)]
+struct Indices(u32);
 
 impl Iterator for Indices {
     type Item = usize;

@@ -2,8 +2,11 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
+use crossbeam_utils::CachePadded;
+
+use super::slot::{Bucket, Slot};
 use super::{Entry, Table};
-use crate::platform::AtomicU64;
+use crate::platform::{AtomicU64, SLOTS};
 
 /// One slot's ring. A later lap is written only after the state has changed, so a reader that finds
 /// the state unchanged afterwards has read the laps that belong to it.
@@ -14,7 +17,9 @@ impl Table {
     #[inline(always)]
     pub fn ring(&self, entry: &Entry<'_>) -> Ring<'_> {
         let length = self.shape.ring_length;
-        let start = entry.slot.number * length;
+        let Slot { bucket, index } = entry.slot;
+        let offset = std::ptr::from_ref(bucket).addr() - self.buckets.as_ptr().addr();
+        let start = (offset / size_of::<CachePadded<Bucket>>() * SLOTS + index) * length;
         Ring(self.rings.get(start..start + length).unwrap_or_default())
     }
 }

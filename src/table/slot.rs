@@ -8,7 +8,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use super::Indices;
-use super::word::{Group, Name, State};
+use super::word::{Group, Name, State, VALUE_MAX};
 use crate::platform::{AtomicU64, SLOTS, matching, prefetch};
 
 /// A cache line of names, then one of states, so that finding a key never reads a line that
@@ -22,8 +22,9 @@ pub(super) struct Bucket {
 
 impl Bucket {
     #[inline(always)]
-    pub fn prefetch_names(&self) {
+    pub fn prefetch(&self) {
         prefetch(&self.names);
+        self.prefetch_states();
     }
 
     #[inline(always)]
@@ -37,34 +38,49 @@ impl Bucket {
         Indices(matching(&self.names, name.0 as u32))
     }
 
-    /// Slot `index` of this bucket, which is number `bucket` of its table.
     #[inline(always)]
-    pub fn slot(&self, bucket: usize, index: usize) -> Slot<'_> {
-        Slot { bucket: self, number: bucket * SLOTS + index }
+    pub fn slot(&self, index: usize) -> Slot<'_> {
+        Slot { bucket: self, index: index % SLOTS }
+    }
+
+    /// The slots that bear `name`, in whatever generation.
+    #[inline(always)]
+    pub fn namesakes(&self, name: Name) -> impl Iterator<Item = Slot<'_>> {
+        self.resembling(name).map(|index| self.slot(index)).filter(move |slot| slot.name().is(name))
+    }
+
+    #[inline(always)]
+    pub fn slots(&self) -> impl DoubleEndedIterator<Item = Slot<'_>> {
+        (0..SLOTS).map(|index| self.slot(index))
     }
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Slot<'t> {
-    bucket: &'t Bucket,
-    /// Its place in the table.
-    pub number: usize,
+    pub bucket: &'t Bucket,
+    pub index: usize,
 }
 
 impl<'t> Slot<'t> {
+    /// Orders the slots of a table.
+    #[inline(always)]
+    pub fn rank(self) -> usize {
+        std::ptr::from_ref(self.bucket).addr() + self.index
+    }
+
     #[inline(always)]
     pub fn name(self) -> Name {
-        Name(self.bucket.names[self.number % SLOTS].load(Acquire))
+        Name(self.bucket.names[self.index % SLOTS].load(Acquire))
     }
 
     #[inline(always)]
     pub fn state(self) -> State {
-        State(self.bucket.states[self.number % SLOTS].load(Acquire))
+        State(self.bucket.states[self.index % SLOTS].load(Acquire))
     }
 
     #[inline(always)]
     pub fn swap_state(self, from: State, to: State) -> bool {
-        self.bucket.states[self.number % SLOTS]
+        self.bucket.states[self.index % SLOTS]
             .compare_exchange(from.0, to.0, AcqRel, Acquire)
             .is_ok()
     }
@@ -89,7 +105,7 @@ impl<'t> Slot<'t> {
         // While the claim stands, the name is the one before it, or already right. If the swap
         // fails, another thread has done this.
         if last != claimant && self.state() == State::claimed_by(claimant) {
-            let name = &self.bucket.names[self.number % SLOTS];
+            let name = &self.bucket.names[self.index % SLOTS];
             let _ = name.compare_exchange(last.0, claimant.0, AcqRel, Acquire);
         }
     }
@@ -117,6 +133,12 @@ impl Entry<'_> {
     #[inline(always)]
     pub fn value(&self) -> Option<u64> {
         self.state.value()
+    }
+
+    /// The value, or rubbish if there is none. It saves a branch.
+    #[inline(always)]
+    pub fn bits(&self) -> u64 {
+        self.state.0 & VALUE_MAX
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! Choosing a slot for a new key.
 
-use super::slot::{Entry, Slot};
-use super::{Address, CHOICES, Indices, SPREAD, Table, scale};
+use super::slot::{Bucket, Entry, Slot};
+use super::{Indices, SPREAD, Site, scale};
 use crate::platform::SLOTS;
 
 /// What the table's user knows of its entries.
@@ -12,8 +12,11 @@ pub(crate) trait Tenants {
     /// Whether `entry` is as good as new at `time`.
     fn is_idle(&self, entry: &Entry<'_>, time: u64) -> bool;
 
-    /// A quick guess at whether `entry` is idle now, where there is one. The entry may be torn.
-    fn seems_idle(&self, entry: &Entry<'_>) -> Option<bool>;
+    /// Whether `entry` has a value of the kind that [`seems_idle`](Self::seems_idle) can judge.
+    fn is_familiar(&self, entry: &Entry<'_>) -> bool;
+
+    /// A quick guess at whether `entry` is idle now. The entry may be torn, or not familiar.
+    fn seems_idle(&self, entry: &Entry<'_>) -> bool;
 
     /// Which of `entries`, none of which seemed idle, the new key may displace. `None` if one has
     /// fallen idle since.
@@ -40,94 +43,85 @@ pub(super) enum Vacancy<'t> {
     LookAgain,
 }
 
-/// One bucket's slots, sorted.
-#[derive(Clone, Copy, Default)]
-struct Survey {
-    bucket: usize,
-    vacant: Indices,
-    idle: Indices,
+/// The slots of a bucket that a new key could take, as bits.
+#[derive(Clone, Copy)]
+struct Survey<'t> {
+    bucket: &'t Bucket,
+    vacant: u32,
+    /// Vacant or idle.
+    free: u32,
 }
 
-impl Survey {
+impl<'t> Survey<'t> {
     #[inline(always)]
-    fn free(self) -> u32 {
-        (self.vacant.0 | self.idle.0).count_ones()
+    fn of(bucket: &'t Bucket, tenants: &impl Tenants) -> Self {
+        // Which slots are free cannot be predicted, so no branch depends on it.
+        let (mut vacant, mut familiar, mut idle) = (0, 0, 0);
+        for slot in bucket.slots().rev() {
+            let entry = Entry { slot, state: slot.state(), name: slot.name() };
+            vacant = 2 * vacant + u32::from(entry.state.is_vacant());
+            familiar = 2 * familiar + u32::from(tenants.is_familiar(&entry));
+            idle = 2 * idle + u32::from(tenants.seems_idle(&entry));
+        }
+        let mut free = vacant | familiar & idle;
+        for index in Indices(!(vacant | familiar) & ((1 << SLOTS) - 1)) {
+            let entry = bucket.slot(index).entry();
+            free |= u32::from(entry.is_some_and(|entry| tenants.is_idle(&entry, tenants.now())))
+                << index;
+        }
+        Self { bucket, vacant, free }
+    }
+
+    #[inline(always)]
+    fn has_two_free(self) -> bool {
+        self.free & self.free.wrapping_sub(1) != 0
     }
 
     /// A vacant slot, or else an idle one by `luck`. A busy key under a generous quota is idle
     /// between requests, and two such keys must not keep taking one slot from each other.
     #[inline(always)]
-    fn pick(self, luck: u64) -> Option<usize> {
-        let Indices(free) = if self.vacant.0 != 0 { self.vacant } else { self.idle };
+    fn pick(self, luck: u64) -> Option<Slot<'t>> {
+        let slots = if self.vacant != 0 { self.vacant } else { self.free };
         let start = scale(luck, SLOTS);
-        Indices((free | free << SLOTS) >> start).next().map(|offset| (start + offset) % SLOTS)
+        Indices((slots | slots << SLOTS) >> start)
+            .next()
+            .map(|offset| self.bucket.slot(start + offset))
     }
 }
 
-impl Table {
+impl<'t> Site<'t> {
     /// Whether a new key would find a slot now.
-    pub fn has_room(&self, address: Address, tenants: &impl Tenants) -> Result<(), Full> {
-        self.vacancy(address, tenants).map(drop)
+    #[inline(never)]
+    pub fn has_room(&self, tenants: &impl Tenants) -> Result<(), Full> {
+        self.vacancy(tenants).map(drop)
     }
 
     /// The key's home while that has two free slots, or else the emptiest of its buckets.
     #[inline(always)]
-    pub(super) fn vacancy(
-        &self,
-        address: Address,
-        tenants: &impl Tenants,
-    ) -> Result<Vacancy<'_>, Full> {
-        let choices = self.choices(address);
-        let mut best = self.survey(choices[0], tenants);
-
-        if best.free() < 2 {
-            for &bucket in &choices[1..] {
-                let survey = self.survey(bucket, tenants);
-                best = if survey.free() > best.free() { survey } else { best };
+    pub(super) fn vacancy(&self, tenants: &impl Tenants) -> Result<Vacancy<'t>, Full> {
+        let mut best = Survey::of(self.buckets[0], tenants);
+        if !best.has_two_free() {
+            for &bucket in &self.buckets[1..] {
+                let survey = Survey::of(bucket, tenants);
+                best =
+                    if survey.free.count_ones() > best.free.count_ones() { survey } else { best };
             }
         }
-        match best.pick((address.hash ^ tenants.now()).wrapping_mul(SPREAD)) {
-            Some(index) => Ok(Vacancy::Free(self.slot(best.bucket, index))),
-            None => self.crowd_in(address, choices, tenants),
+        match best.pick((self.address.hash ^ tenants.now()).wrapping_mul(SPREAD)) {
+            Some(slot) => Ok(Vacancy::Free(slot)),
+            None => self.crowd_in(tenants),
         }
-    }
-
-    #[inline(always)]
-    fn survey(&self, bucket: usize, tenants: &impl Tenants) -> Survey {
-        let mut survey = Survey { bucket, ..Survey::default() };
-        let mut unknown = Indices::default();
-        for index in 0..SLOTS {
-            let slot = self.slot(bucket, index);
-            let state = slot.state();
-            let guess = tenants.seems_idle(&Entry { slot, state, name: slot.name() });
-            let has_value = state.value().is_some();
-            survey.vacant = survey.vacant.with(index, state.is_vacant());
-
-            survey.idle = survey.idle.with(index, has_value & (guess == Some(true)));
-            unknown = unknown.with(index, has_value & guess.is_none());
-        }
-        for index in unknown {
-            let entry = self.slot(bucket, index).entry();
-            let is_idle = entry.is_none_or(|entry| tenants.is_idle(&entry, tenants.now()));
-            survey.idle = survey.idle.with(index, is_idle);
-        }
-        survey
     }
 
     /// What is left when no slot seemed free.
-    fn crowd_in(
-        &self,
-        address: Address,
-        choices: [usize; CHOICES],
-        tenants: &impl Tenants,
-    ) -> Result<Vacancy<'_>, Full> {
+    #[inline(never)]
+    fn crowd_in(&self, tenants: &impl Tenants) -> Result<Vacancy<'t>, Full> {
         let (mut has_arrived, mut changed) = (false, None);
-        let slots =
-            (0..CHOICES * SLOTS).map(|index| self.slot(choices[index / SLOTS], index % SLOTS));
+        let slots = self.buckets.iter().flat_map(|bucket| bucket.slots());
         let victim = tenants.evict(slots.filter_map(|slot| {
             let entry = slot.entry();
             match entry {
-                Some(entry) => has_arrived |= entry.name.is(address.name),
+                Some(entry) => has_arrived |= entry.name.is(self.address.name),
                 None => changed = Some(slot),
             }
             entry
