@@ -1,0 +1,82 @@
+//! One rule of the configuration.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use nanolimit::{Algorithm, Quota};
+
+use super::Place;
+use crate::unit::Unit;
+
+/// A descriptor that has a `rate_limit`.
+pub struct Rule {
+    pub domain: String,
+    /// The descriptors that lead to it, as in `plan=free,user`. Unique in its domain.
+    pub path: String,
+    /// For each descriptor of the path, whether each value that matches it is counted apart.
+    pub counts_apart: Vec<bool>,
+    /// `None` if it is unlimited.
+    pub limit: Option<Limit>,
+    pub is_shadow: bool,
+    /// Empty if it has none.
+    pub name: String,
+    pub replaces: Vec<String>,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit {
+    pub count: u32,
+    pub unit: Unit,
+    pub algorithm: Algorithm,
+    pub burst: Option<u32>,
+}
+
+impl Rule {
+    /// What a rule is known by from one configuration to the next.
+    pub fn id(&self) -> (&str, &str) {
+        (&self.domain, &self.path)
+    }
+
+    /// Whether callers decide how many counters it has. If not, it has one.
+    pub fn is_open(&self) -> bool {
+        self.counts_apart.contains(&true)
+    }
+}
+
+impl Limit {
+    pub fn quota(self) -> Quota {
+        // Generated files spell "no limit to speak of" as `u32::MAX` a second.
+        let quota = Quota::new(u64::from(self.count).min(self.unit.most()), self.unit.period());
+        self.burst.map_or(quota, |burst| quota.burst(burst.into()))
+    }
+}
+
+/// A key or a value as a path shows it: quoted, if it could be taken for more than one.
+pub fn word(text: &str) -> Cow<'_, str> {
+    let is_plain = |c: char| !c.is_whitespace() && !"=,\"".contains(c);
+    if text.chars().all(is_plain) {
+        return text.into();
+    }
+    format!(r#""{}""#, text.replace('\\', r"\\").replace('"', r#"\""#)).into()
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}: ", word(&self.domain), self.path)?;
+        match self.limit {
+            Some(limit) if self.is_open() => {
+                write!(f, "{}, {}, for each value", limit.quota(), limit.algorithm)
+            }
+            Some(limit) => write!(f, "{}, {}", limit.quota(), limit.algorithm),
+            None => f.write_str("unlimited"),
+        }?;
+        if self.is_shadow {
+            f.write_str(", shadow mode")?;
+        }
+        if !self.name.is_empty() {
+            write!(f, ", named {}", word(&self.name))?;
+        }
+        self.replaces.iter().try_for_each(|name| write!(f, ", replaces {}", word(name)))
+    }
+}

@@ -1,1 +1,0 @@
-//! A rate limit service for Envoy.

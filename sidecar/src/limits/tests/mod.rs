@@ -1,0 +1,111 @@
+//! The service, called directly and on a manual clock.
+
+mod charging;
+mod matching;
+mod room;
+
+use std::time::Duration;
+
+use envoy_types::pb::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
+use envoy_types::pb::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::{
+    Entry, RateLimitOverride,
+};
+use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::rate_limit::Unit;
+use envoy_types::pb::google::protobuf::UInt64Value;
+use nanolimit::Clock;
+
+use super::*;
+use crate::store::Local;
+
+const CAPACITY: usize = 2_000;
+
+/// A service whose one domain is `d`.
+struct Service {
+    limits: Limits<Local>,
+    clock: Clock,
+}
+
+impl Service {
+    /// `descriptors` are YAML mappings without their braces.
+    fn new(descriptors: &[impl AsRef<str>]) -> Self {
+        let clock = Clock::manual();
+        let store = Local { clock: clock.clone(), ..Local::default() };
+        Self { limits: Limits::new(store, CAPACITY, config(descriptors)).unwrap(), clock }
+    }
+
+    fn reload(&self, descriptors: &[impl AsRef<str>]) -> Result<(), String> {
+        self.limits.apply(config(descriptors))
+    }
+
+    fn wait_millis(&self, millis: u64) {
+        self.clock.advance(Duration::from_millis(millis));
+    }
+
+    async fn send(&self, request: RateLimitRequest) -> Result<RateLimitResponse, Status> {
+        self.limits.should_rate_limit(Request::new(request)).await.map(Response::into_inner)
+    }
+
+    async fn call(&self, descriptors: &[RateLimitDescriptor]) -> RateLimitResponse {
+        self.send(request(descriptors)).await.unwrap()
+    }
+
+    /// The answer in short, as in `over: ok 3, over 0`: the verdict, and what each has left.
+    async fn ask(&self, descriptors: &[RateLimitDescriptor]) -> String {
+        let name = |code| if code == Code::Ok { "ok" } else { "over" };
+        let response = self.call(descriptors).await;
+        let statuses = response.statuses.iter();
+        let statuses: Vec<_> =
+            statuses.map(|it| format!("{} {}", name(it.code()), it.limit_remaining)).collect();
+        format!("{}: {}", name(response.overall_code()), statuses.join(", "))
+    }
+
+    /// How many of `tries` calls with `descriptor` pass.
+    async fn passes(&self, descriptor: RateLimitDescriptor, tries: usize) -> usize {
+        let mut passed = 0;
+        for _ in 0..tries {
+            let response = self.call(std::slice::from_ref(&descriptor)).await;
+            passed += usize::from(response.overall_code() == Code::Ok);
+        }
+        passed
+    }
+}
+
+fn config(descriptors: &[impl AsRef<str>]) -> Config {
+    let items: String =
+        descriptors.iter().map(|item| format!("- {{{}}}\n", item.as_ref())).collect();
+    Config::of(&format!("domain: d\ndescriptors:\n{items}")).unwrap()
+}
+
+/// A descriptor of the configuration: `keys`, with a limit of `count` a minute.
+fn rule(keys: &str, count: u32) -> String {
+    rule_with(keys, count, "")
+}
+
+/// Likewise, with `more` in its `rate_limit`.
+fn rule_with(keys: &str, count: u32, more: &str) -> String {
+    format!("{keys}, rate_limit: {{unit: minute, requests_per_unit: {count}, {more}}}")
+}
+
+fn request(descriptors: &[RateLimitDescriptor]) -> RateLimitRequest {
+    RateLimitRequest { domain: "d".into(), descriptors: descriptors.into(), hits_addend: 0 }
+}
+
+/// A request's descriptor, from `key=value,key=value`.
+fn of(entries: &str) -> RateLimitDescriptor {
+    let entries = entries.split(',').filter_map(|entry| entry.split_once('='));
+    let entries = entries.map(|(key, value)| Entry { key: key.into(), value: value.into() });
+    RateLimitDescriptor { entries: entries.collect(), ..Default::default() }
+}
+
+fn costing(entries: &str, hits: u64) -> RateLimitDescriptor {
+    RateLimitDescriptor { hits_addend: Some(UInt64Value { value: hits }), ..of(entries) }
+}
+
+fn refunding(entries: &str, hits: u64) -> RateLimitDescriptor {
+    RateLimitDescriptor { is_negative_hits: true, ..costing(entries, hits) }
+}
+
+fn overridden(descriptor: RateLimitDescriptor, count: u32, unit: Unit) -> RateLimitDescriptor {
+    let limit = RateLimitOverride { requests_per_unit: count, unit: unit.into() };
+    RateLimitDescriptor { limit: Some(limit), ..descriptor }
+}

@@ -1,0 +1,108 @@
+//! Prometheus metrics. Each scrape reads the rules in force, so a removed rule leaves no series.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ahash::AHashMap;
+use axum::Router;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder, text};
+use prometheus_client::metrics::MetricType::{Counter, Gauge};
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::registry::Registry;
+
+use crate::limits::{Limits, Tally, Totals};
+use crate::store::Store;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// No rule has an empty domain.
+const OVERRIDES: (&str, &str) = ("", "override");
+
+/// Serves `/metrics`.
+pub fn router<S: Store>(limits: Arc<Limits<S>>) -> Router {
+    let mut registry = Registry::with_prefix("nanolimit");
+    registry.register_collector(Box::new(Metrics(limits)));
+    let registry = Arc::new(registry);
+    let scrape = async move || {
+        // It walks every table, and calls should not wait for that.
+        let page = tokio::task::spawn_blocking(move || {
+            let mut page = String::new();
+            text::encode(&mut page, &registry).map(|()| page)
+        });
+        match page.await {
+            Ok(Ok(page)) => Ok(([(CONTENT_TYPE, OPEN_METRICS)], page)),
+            _ => Err(StatusCode::INTERNAL_SERVER_ERROR),
+        }
+    };
+    Router::new().route("/metrics", get(scrape))
+}
+
+struct Metrics<S: Store>(Arc<Limits<S>>);
+
+impl<S: Store> Collector for Metrics<S> {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        let Limits { rules, overrides, totals, .. } = &*self.0;
+        let rules = rules.load_full();
+
+        let Totals { ok, over_limit, invalid, failed, reloads, failed_reloads } = totals;
+        let mut family =
+            out.encode_descriptor("calls", "Calls, by their answer.", None, Counter)?;
+        let counts =
+            [("ok", ok), ("over_limit", over_limit), ("invalid", invalid), ("failed", failed)];
+        by_result(&mut family, &[], &counts)?;
+
+        let help = "Attempts to reload the configuration.";
+        let mut family = out.encode_descriptor("reloads", help, None, Counter)?;
+        by_result(&mut family, &[], &[("ok", reloads), ("failed", failed_reloads)])?;
+
+        let help = "Descriptors that matched a rule, by their status.";
+        let mut family = out.encode_descriptor("decisions", help, None, Counter)?;
+        let tallies = rules.all.iter().map(|live| (live.rule.id(), &*live.tally));
+        for (id, tally) in tallies.chain([(OVERRIDES, &overrides.tally)]) {
+            let Tally { ok, over_limit, full, shadowed } = tally;
+            let counts =
+                [("ok", ok), ("over_limit", over_limit), ("full", full), ("shadowed", shadowed)];
+            by_result(&mut family, &labels(id), &counts)?;
+        }
+
+        let help = "The share in use of the table that holds a rule's counters.";
+        let mut family = out.encode_descriptor("table_fill_ratio", help, None, Gauge)?;
+        let mut walked = AHashMap::new();
+        let fills = rules.all.iter().filter_map(|live| {
+            let table = live.seat.as_ref()?.table.as_ref()?;
+            let fill = walked.entry(Arc::as_ptr(table)).or_insert_with(|| S::fill(&table.limiter));
+            Some((live.rule.id(), (*fill)?))
+        });
+        for (id, fill) in fills.chain(S::fill(&overrides.table).map(|fill| (OVERRIDES, fill))) {
+            family.encode_family(&labels(id))?.encode_gauge(&fill)?;
+        }
+        Ok(())
+    }
+}
+
+fn labels<'a>((domain, rule): (&'a str, &'a str)) -> [(&'a str, &'a str); 2] {
+    [("domain", domain), ("rule", rule)]
+}
+
+fn by_result(
+    family: &mut MetricEncoder<'_>,
+    labels: &[(&str, &str)],
+    counts: &[(&str, &AtomicU64)],
+) -> fmt::Result {
+    counts.iter().try_for_each(|&(result, count)| {
+        let labels = [labels, &[("result", result)]].concat();
+        ConstCounter::new(count.load(Relaxed)).encode(family.encode_family(&labels)?)
+    })
+}
+
+impl<S: Store> fmt::Debug for Metrics<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Metrics")
+    }
+}

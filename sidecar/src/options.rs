@@ -1,0 +1,38 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::Parser;
+use nanolimit::WhenFull;
+
+/// A rate limit service for Envoy.
+///
+/// SIGHUP reloads the configuration. SIGTERM finishes the calls under way, and exits.
+#[derive(Parser)]
+#[command(version)]
+pub struct Options {
+    /// A YAML file in the format of envoyproxy/ratelimit, or a directory of them
+    #[arg(long, value_name = "FILE_OR_DIR")]
+    pub config: PathBuf,
+
+    /// Check the configuration, list its rules, and exit
+    #[arg(long)]
+    pub check: bool,
+
+    /// Where to serve gRPC. Callers are not authenticated
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8081")]
+    pub listen: SocketAddr,
+
+    /// Where to serve Prometheus metrics, at /metrics
+    #[arg(long, value_name = "IP:PORT")]
+    pub metrics: Option<SocketAddr>,
+
+    /// How many values a rule can count at one time, at about 27 bytes each
+    #[arg(long, value_name = "KEYS", default_value_t = 250_000)]
+    pub capacity: usize,
+
+    /// What happens to a value beyond the capacity: deny, or evict-lightest
+    #[arg(long, value_name = "POLICY", default_value_t)]
+    pub when_full: WhenFull,
+}

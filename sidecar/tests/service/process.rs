@@ -1,0 +1,90 @@
+//! A server in a process of its own, on loopback. The benchmark uses this too.
+
+use std::fs;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use envoy_types::pb::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
+use envoy_types::pb::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::Entry;
+use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitRequest;
+use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_service_client::RateLimitServiceClient;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::process::{Child, ChildStderr, Command};
+use tokio::time::timeout;
+use tonic::transport::Channel;
+
+pub const SIDECAR: &str = env!("CARGO_BIN_EXE_nanolimit-sidecar");
+
+/// Only a hang takes this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub type Client = RateLimitServiceClient<Channel>;
+
+/// Killed when dropped.
+pub struct Process {
+    pub child: Child,
+    log: Lines<BufReader<ChildStderr>>,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let mut child = command.stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let log = BufReader::new(child.stderr.take().unwrap()).lines();
+        Self { child, log }
+    }
+
+    /// The next line of the log, less `prefix`.
+    pub async fn logs(&mut self, prefix: &str) -> String {
+        let line = timeout(PATIENCE, self.log.next_line()).await.unwrap().unwrap().unwrap();
+        line.strip_prefix(prefix).unwrap_or_else(|| panic!("not {prefix:?}: {line}")).to_owned()
+    }
+
+    /// Waits until it serves, and connects.
+    pub async fn connect(&mut self) -> Channel {
+        let line = self.logs("serving ").await;
+        let address = line.rsplit(' ').next().unwrap();
+        Channel::from_shared(format!("http://{address}")).unwrap().connect().await.unwrap()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.child.id().unwrap() as i32).unwrap(), signal).unwrap();
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        timeout(PATIENCE, self.child.wait()).await.unwrap().unwrap()
+    }
+}
+
+/// A configuration directory.
+pub struct Files(TempDir);
+
+impl Files {
+    /// With the one file `rules.yaml`.
+    pub fn new(yaml: &str) -> Self {
+        let files = Self(tempfile::tempdir().unwrap());
+        files.write("rules.yaml", yaml);
+        files
+    }
+
+    pub fn write(&self, name: &str, yaml: &str) {
+        fs::write(self.0.path().join(name), yaml).unwrap();
+    }
+
+    /// A sidecar with these files, on any free port.
+    pub fn sidecar(&self) -> Command {
+        let mut command = Command::new(SIDECAR);
+        command.arg("--config").arg(self.0.path()).args(["--listen", "127.0.0.1:0"]);
+        command
+    }
+}
+
+/// A request in the domain `d`, with a descriptor for each key and value.
+pub fn request(descriptors: &[(&str, &str)]) -> RateLimitRequest {
+    let descriptors = descriptors.iter().map(|&(key, value)| RateLimitDescriptor {
+        entries: vec![Entry { key: key.into(), value: value.into() }],
+        ..Default::default()
+    });
+    RateLimitRequest { domain: "d".into(), descriptors: descriptors.collect(), hits_addend: 0 }
+}
