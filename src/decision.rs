@@ -138,6 +138,12 @@ impl Decision {
         if self.verdict == Verdict::Booked { self.summary.fits_after - self.now() } else { 0 }
     }
 
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn algorithm(&self) -> Algorithm {
+        self.summary.usage.rule.algorithm
+    }
+
     /// The charge that this decision made.
     #[inline(always)]
     pub(crate) fn receipt(&self) -> Receipt {

@@ -1,1 +1,46 @@
-//! A tower layer that limits HTTP and gRPC requests.
+//! A tower layer for axum, hyper and tonic. Start at [`RateLimitLayer`].
+//!
+//! ```no_run
+//! use axum::{Router, routing::get};
+//! use nanolimit::{Quota, http::RateLimitLayer};
+//! use std::net::SocketAddr;
+//!
+//! # async fn serve() -> Result<(), Box<dyn std::error::Error>> {
+//! let app = Router::new()
+//!     .route("/", get(async || "hello"))
+//!     .layer(RateLimitLayer::per_client(Quota::per_minute(100))?);
+//!
+//! let listener = tokio::net::TcpListener::bind("127.0.0.1:8080").await?;
+//! axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A client over its limit gets 429, or for gRPC `RESOURCE_EXHAUSTED`, with the time to retry.
+//! [`Verdict`] lists the other answers. tonic's peer addresses need the feature `grpc`.
+
+mod ban;
+mod body;
+mod client;
+mod event;
+mod fields;
+mod forwarded;
+mod gate;
+mod hold;
+mod layer;
+mod limit;
+mod networks;
+mod refusal;
+mod service;
+mod text;
+
+pub use body::ResponseBody;
+pub use event::{Event, Verdict};
+pub use fields::Headers;
+pub use layer::RateLimitLayer;
+pub use limit::Limit;
+pub use service::{RateLimit, ResponseFuture};
+
+#[cfg(all(doctest, feature = "grpc"))]
+#[doc = include_str!("../../docs/http.md")]
+struct Manual;

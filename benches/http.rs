@@ -1,0 +1,170 @@
+//! The time that the layer adds to a request, beside tower_governor.
+//!
+//! ```sh
+//! cargo bench --features http --bench http
+//! ```
+//!
+//! Services take turns at short batches of prepared requests, so drift touches all alike. A figure
+//! is the median of the differences from the bare service in the same round.
+
+use std::convert::Infallible;
+use std::future::ready;
+use std::hint::black_box;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::ConnectInfo;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use http::{HeaderValue, Request, Response, StatusCode};
+use nanolimit::http::{Headers, Limit, RateLimitLayer};
+use nanolimit::{Limiter, Quota};
+use tower::{Layer, Service, service_fn};
+use tower_governor::GovernorLayer;
+use tower_governor::governor::GovernorConfigBuilder;
+
+const CLIENTS: u32 = 1_000;
+const BATCH: u32 = 100;
+const ROUNDS: u32 = 1_000;
+/// More than a run spends, so every request is allowed.
+const AMPLE: u32 = 1_000_000;
+
+/// Serves a batch, and gives the nanoseconds for each request and the last status.
+type Subject = Box<dyn FnMut(Vec<Request<Body>>) -> (f64, StatusCode)>;
+
+fn subject<S, B>(mut service: S) -> Subject
+where
+    S: Service<Request<Body>, Response = Response<B>, Error = Infallible> + 'static,
+{
+    Box::new(move |requests| {
+        let context = &mut Context::from_waker(Waker::noop());
+        let (count, mut status, start) = (requests.len(), StatusCode::CONTINUE, Instant::now());
+        for request in requests {
+            assert!(service.poll_ready(context).is_ready());
+            let Poll::Ready(Ok(response)) = pin!(service.call(request)).poll(context) else {
+                unreachable!("nothing here waits")
+            };
+            status = black_box(&response).status();
+        }
+        (start.elapsed().as_nanos() as f64 / count as f64, status)
+    })
+}
+
+/// Puts `$layer` around a trivial service, alone or in an axum router.
+macro_rules! layered {
+    ($in_axum:expr, $layer:expr) => {
+        if $in_axum {
+            subject(Router::new().route("/", get(async || "hello")).layer($layer).with_state(()))
+        } else {
+            subject($layer.layer(service_fn(|request: Request<Body>| {
+                black_box(&request);
+                ready(Ok::<_, Infallible>("hello".into_response()))
+            })))
+        }
+    };
+}
+
+fn request(number: u32, forwarded_for: Option<&HeaderValue>) -> Request<Body> {
+    let peer = SocketAddr::from((Ipv4Addr::from_bits(0x0a00_0000 + number % CLIENTS), 50_000));
+    let mut request = Request::new(Body::empty());
+    request.extensions_mut().insert(ConnectInfo(peer));
+    request.headers_mut().insert("host", HeaderValue::from_static("localhost"));
+    if let Some(hops) = forwarded_for {
+        request.headers_mut().insert("x-forwarded-for", hops.clone());
+    }
+    request
+}
+
+/// The nanoseconds that each of `subjects` adds to the bare service, when it answers `status`.
+fn added<const N: usize>(
+    in_axum: bool,
+    status: StatusCode,
+    forwarded_for: Option<&HeaderValue>,
+    mut subjects: [Subject; N],
+) -> [f64; N] {
+    let batch = |round| (0..BATCH).map(|n| request(round * BATCH + n, forwarded_for)).collect();
+    let mut bare = layered!(in_axum, tower::layer::util::Identity::new());
+    let mut samples = [const { Vec::new() }; N];
+    let warm_up = CLIENTS / BATCH;
+    for round in 0..warm_up + ROUNDS {
+        let (base, _) = bare(batch(round));
+        for (subject, samples) in subjects.iter_mut().zip(&mut samples) {
+            let (time, answer) = subject(batch(round));
+            if round >= warm_up {
+                assert_eq!(answer, status);
+                samples.push(time - base);
+            }
+        }
+    }
+    samples.map(|mut samples| {
+        samples.sort_by(f64::total_cmp);
+        samples[samples.len() / 2]
+    })
+}
+
+fn ours(per_hour: u32) -> RateLimitLayer {
+    RateLimitLayer::per_client(Quota::per_hour(per_hour.into())).unwrap()
+}
+
+fn against_tower_governor(in_axum: bool) {
+    let theirs = |per_hour: u32| {
+        let mut builder = GovernorConfigBuilder::default();
+        builder.period(Duration::from_secs(3_600) / per_hour).burst_size(per_hour);
+        builder
+    };
+    let quiet = |per_hour| GovernorLayer::new(theirs(per_hour).finish().unwrap());
+    let telling = |per_hour| GovernorLayer::new(theirs(per_hour).use_headers().finish().unwrap());
+    let row = |name: &str, status, subjects| {
+        let [ours, theirs] = added(in_axum, status, None, subjects);
+        println!("{name:<34}{ours:>10.0}{theirs:>16.0}{:>8.2}", ours / theirs);
+    };
+
+    let title = if in_axum { "ns added, in an axum router" } else { "ns added, to a bare service" };
+    println!("\n{title:<34}{:>10}{:>16}{:>8}", "nanolimit", "tower_governor", "ratio");
+    let no_headers = layered!(in_axum, ours(AMPLE).headers(Headers::None));
+    row("allowed, no headers", StatusCode::OK, [no_headers, layered!(in_axum, quiet(AMPLE))]);
+    for (name, headers) in [
+        ("allowed, RateLimit headers", Headers::RateLimit),
+        ("allowed, X-RateLimit headers", Headers::XRateLimit),
+    ] {
+        let ours = layered!(in_axum, ours(AMPLE).headers(headers));
+        row(name, StatusCode::OK, [ours, layered!(in_axum, telling(AMPLE))]);
+    }
+    let refusing = [layered!(in_axum, ours(1)), layered!(in_axum, telling(1))];
+    row("refused", StatusCode::TOO_MANY_REQUESTS, refusing);
+}
+
+fn options() {
+    let row = |name: &str, forwarded_for: Option<String>, layer: RateLimitLayer| {
+        let hops = forwarded_for.map(|hops| HeaderValue::try_from(hops).unwrap());
+        let subject = layered!(false, layer.headers(Headers::None));
+        let [time] = added(false, StatusCode::OK, hops.as_ref(), [subject]);
+        println!("{name:<34}{time:>10.0}");
+    };
+    let ample = || ours(AMPLE);
+
+    println!("\nns added, allowed, no headers");
+    row("own key", None, ample().limits(|request| [Limit::key(request.uri.path())]));
+    let daily = Limit::client().quota(Quota::per_day(AMPLE.into()));
+    row("two limits", None, ample().limits(move |_| [Limit::client(), daily.clone()]));
+    let networks = (0..100_000).map(|n| Ipv4Addr::from_bits(0x0b00_0000 + 2 * n));
+    row("100,000 denied networks", None, ample().deny(networks).unwrap());
+    let refusals = Limiter::new(Quota::per_minute(100), 10_000).unwrap();
+    row("bans on", None, ample().ban(refusals, Duration::from_secs(60)).unwrap());
+    row("decision exposed", None, ample().expose_decision());
+    for proxies in [1, 10, 100, 1_000] {
+        let hops = "198.51.100.7".to_owned() + &", 10.0.0.1".repeat(proxies - 1);
+        let layer = ample().trust_proxies(["10.0.0.0/8"]).unwrap();
+        row(&format!("trusted proxies: {proxies}"), Some(hops), layer);
+    }
+}
+
+fn main() {
+    against_tower_governor(false);
+    against_tower_governor(true);
+    options();
+}

@@ -1,0 +1,186 @@
+//! What the layer made of a request.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use http::request::Parts;
+
+use super::Limit;
+use crate::{Decision, Error, Reason};
+
+/// What the layer does with a request. `Display` gives the name in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// It is charged, and passes.
+    Allowed,
+    /// It is charged, and passes after being held back.
+    Delayed,
+    /// It passes free of charge: the client is on the allow list, or no limit applies.
+    Exempt,
+    /// It is over a limit: 429, or gRPC's `RESOURCE_EXHAUSTED`.
+    Limited,
+    /// The client or the key is banned: 429, or `RESOURCE_EXHAUSTED`.
+    Banned,
+    /// The client is on the deny list: 403, or `PERMISSION_DENIED`.
+    Denied,
+    /// The limiter has no room for a new key: 503, or `UNAVAILABLE`.
+    Full,
+    /// The limiter's store did not answer: 503, or `UNAVAILABLE`.
+    Unavailable,
+    /// The server gives no peer address, or the limiter cannot take a quota: 500, or `INTERNAL`.
+    Misconfigured,
+}
+
+impl Verdict {
+    #[inline]
+    pub(super) fn of_refusal(reason: Reason) -> Self {
+        match reason {
+            Reason::Limited | Reason::TooLarge => Self::Limited,
+            Reason::Blocked => Self::Banned,
+            Reason::Full => Self::Full,
+            Reason::Unavailable => Self::Unavailable,
+        }
+    }
+
+    /// Whether the request is refused or, in shadow mode, would be.
+    #[inline]
+    pub fn is_refusal(self) -> bool {
+        !matches!(self, Self::Allowed | Self::Delayed | Self::Exempt)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Allowed => "allowed",
+            Self::Delayed => "delayed",
+            Self::Exempt => "exempt",
+            Self::Limited => "limited",
+            Self::Banned => "banned",
+            Self::Denied => "denied",
+            Self::Full => "full",
+            Self::Unavailable => "unavailable",
+            Self::Misconfigured => "misconfigured",
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A request and what was decided about it, for [`on_decision`](super::RateLimitLayer::on_decision)
+/// and [`edit_refusal`](super::RateLimitLayer::edit_refusal).
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    pub(super) request: &'a Parts,
+    pub(super) client: Option<IpAddr>,
+    pub(super) layer: &'static str,
+    pub(super) finding: Finding<'a>,
+}
+
+/// A verdict and its grounds.
+#[derive(Clone, Copy)]
+pub(super) struct Finding<'a> {
+    pub verdict: Verdict,
+    pub limits: &'a [Limit],
+    /// One for each limit. The layer's own ban is a decision with no limit.
+    pub decisions: &'a [Decision],
+    pub error: Option<&'a Error>,
+}
+
+impl From<Verdict> for Finding<'_> {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, limits: &[], decisions: &[], error: None }
+    }
+}
+
+/// A limit as clients are told of it.
+#[derive(Clone, Copy)]
+pub(super) struct Policy<'a> {
+    pub name: &'static str,
+    /// Tells limits apart that have no name of their own. The first needs none.
+    pub number: Option<usize>,
+    pub decision: &'a Decision,
+}
+
+impl<'a> Event<'a> {
+    /// The request, without its body.
+    pub fn request(&self) -> &'a Parts {
+        self.request
+    }
+
+    /// The client's whole address, as found behind any trusted proxies.
+    pub fn client(&self) -> Option<IpAddr> {
+        self.client
+    }
+
+    /// What happens to the request or, in shadow mode, would.
+    #[inline]
+    pub fn verdict(&self) -> Verdict {
+        self.finding.verdict
+    }
+
+    /// The decision that binds, or `None` if no limiter gave one.
+    #[inline]
+    pub fn decision(&self) -> Option<Decision> {
+        let decisions = self.finding.decisions;
+        (!decisions.is_empty()).then(|| Decision::binding(decisions))
+    }
+
+    /// The name of the limit that binds, or else the layer's.
+    pub fn policy(&self) -> &'static str {
+        let limit = self.decision().and_then(|binding| self.finding.limits.get(binding.index()));
+        limit.and_then(|limit| limit.name).unwrap_or(self.layer)
+    }
+
+    /// The cause of [`Verdict::Misconfigured`].
+    pub fn error(&self) -> Option<&'a Error> {
+        self.finding.error
+    }
+
+    #[inline(always)]
+    pub(super) fn policies(&self) -> impl Iterator<Item = Policy<'a>> {
+        let Finding { limits, decisions, .. } = self.finding;
+        limits.iter().zip(decisions).enumerate().map(|(index, (limit, decision))| Policy {
+            name: limit.name.unwrap_or(self.layer),
+            number: (limit.name.is_none() && index > 0).then_some(index + 1),
+            decision,
+        })
+    }
+
+    /// The policies that the verdict is about: all if the request passes, else those that refuse it.
+    #[inline(always)]
+    pub(super) fn deciding_policies(&self) -> impl Iterator<Item = Policy<'a>> {
+        let passes = !self.verdict().is_refusal();
+        self.policies().filter(move |policy| passes || !policy.decision.is_allowed())
+    }
+
+    #[cfg(feature = "metrics")]
+    pub(super) fn count(&self, is_shadow: bool) {
+        let layer = self.finding.limits.is_empty().then_some(self.layer);
+        for policy in self.deciding_policies().map(|policy| policy.name).chain(layer) {
+            metrics::counter!(
+                "nanolimit_decisions_total",
+                "policy" => policy,
+                "outcome" => self.verdict().name(),
+                "mode" => if is_shadow { "shadow" } else { "enforce" },
+            )
+            .increment(1);
+        }
+    }
+}
+
+impl fmt::Debug for Event<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The request's headers may hold secrets.
+        f.debug_struct("Event")
+            .field("verdict", &self.verdict())
+            .field("policy", &self.policy())
+            .field("client", &self.client)
+            .field("decision", &self.decision())
+            .field("error", &self.error())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,272 @@
+//! Setting the layer up.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Response;
+use http::request::Parts;
+use tower_layer::Layer;
+
+use super::ban::Ban;
+use super::gate::Gate;
+use super::{Event, Headers, Limit, RateLimit};
+use crate::{Backend, Error, Limiter, Quota, WhenFull};
+
+/// How many clients [`RateLimitLayer::per_client`] keeps track of at one time.
+const CLIENTS: usize = 100_000;
+
+/// Limits the requests to a service, by default for each client address. Clones share the limits.
+///
+/// ```
+/// use nanolimit::{Quota, http::RateLimitLayer};
+/// use std::time::Duration;
+///
+/// let layer = RateLimitLayer::per_client(Quota::per_second(10))?
+///     .trust_proxies(["10.0.0.0/8"])?
+///     .deny(["192.0.2.0/24", "2001:db8::/32"])?
+///     .max_delay(Duration::from_millis(500));
+/// # Ok::<(), nanolimit::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct RateLimitLayer<B = Limiter> {
+    gate: Arc<Gate<B>>,
+}
+
+impl RateLimitLayer {
+    /// A token bucket for each of 100,000 active clients, in about 3 MB.
+    ///
+    /// Beyond that it [forgets the lightest](WhenFull::EvictLightest): whoever has the addresses to
+    /// fill the table is past the limit anyway, and must not lock others out as well.
+    ///
+    /// # Errors
+    ///
+    /// If a token bucket cannot hold the quota.
+    pub fn per_client(quota: Quota) -> Result<Self, Error> {
+        Limiter::builder(quota, CLIENTS).when_full(WhenFull::EvictLightest).build().map(Self::new)
+    }
+}
+
+impl<B: Backend> RateLimitLayer<B> {
+    /// Limits each client with your own `limiter`, local or shared. If clients choose their keys,
+    /// as with addresses, build a local one with [`WhenFull::EvictLightest`].
+    pub fn new(limiter: B) -> Self {
+        let gate = Gate {
+            limiter,
+            name: "default",
+            clients: Default::default(),
+            allowed: Default::default(),
+            denied: Default::default(),
+            ban: None,
+            holding: Default::default(),
+            headers: Headers::default(),
+            is_shadow: false,
+            exposes_decision: false,
+            chooser: None,
+            observer: None,
+            editor: None,
+        };
+        Self { gate: Arc::new(gate) }
+    }
+
+    /// Chooses what each request is charged: all of the limits that `choose` returns, or none if
+    /// one refuses. A request with no limits is exempt.
+    ///
+    /// ```
+    /// use nanolimit::Quota;
+    /// use nanolimit::http::{Limit, RateLimitLayer};
+    ///
+    /// let layer = RateLimitLayer::per_client(Quota::per_minute(100))?.limits(|request| {
+    ///     match request.uri.path() {
+    ///         "/health" => None,
+    ///         "/search" => Some(Limit::client().cost(10)),
+    ///         _ => Some(Limit::client()),
+    ///     }
+    /// });
+    /// # Ok::<(), nanolimit::Error>(())
+    /// ```
+    pub fn limits<L: IntoIterator<Item = Limit>>(
+        self,
+        choose: impl Fn(&Parts) -> L + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|gate| {
+            gate.chooser = Some(Arc::new(move |request, limits| limits.extend(choose(request))));
+        })
+    }
+
+    /// Names the policy in headers, refusals and metrics. The default is `default`.
+    pub fn name(self, name: &'static str) -> Self {
+        self.set(|gate| gate.name = name)
+    }
+
+    /// Believes what peers in these networks say about the client: it is the first address from the
+    /// right of [their header](Self::proxy_header) that is not a trusted proxy too.
+    ///
+    /// # Errors
+    ///
+    /// If an item is neither a network, such as `10.0.0.0/8`, nor an address.
+    pub fn trust_proxies(self, networks: impl IntoIterator<Item: Display>) -> Result<Self, Error> {
+        self.try_set(|gate| gate.clients.proxies.add(networks))
+    }
+
+    /// Names the one header that [trusted proxies](Self::trust_proxies) write: `X-Forwarded-For` by
+    /// default, `Forwarded`, or another that holds addresses, such as `X-Real-IP`.
+    ///
+    /// # Errors
+    ///
+    /// If `name` cannot be a header's name.
+    pub fn proxy_header(self, name: impl AsRef<str>) -> Result<Self, Error> {
+        let name = name.as_ref();
+        let header = name.trim().parse().map_err(|_| {
+            Error::invalid(format!("{name:?} is not a header name, such as \"X-Real-IP\""))
+        })?;
+        Ok(self.set(|gate| gate.clients.header = header))
+    }
+
+    /// Sets how many leading bits of an IPv6 address make one client. The default is 56, which is
+    /// what a home is commonly given.
+    ///
+    /// # Errors
+    ///
+    /// Unless `bits` is from 1 to 128.
+    pub fn ipv6_prefix(self, bits: u8) -> Result<Self, Error> {
+        if !(1..=128).contains(&bits) {
+            return Err(Error::invalid(format!("an IPv6 prefix has 1 to 128 bits, not {bits}")));
+        }
+        Ok(self.set(|gate| gate.clients.ipv6_mask = u128::MAX << (128 - bits)))
+    }
+
+    /// Exempts clients in these networks from limits and bans.
+    ///
+    /// # Errors
+    ///
+    /// As for [`trust_proxies`](Self::trust_proxies).
+    pub fn allow(self, networks: impl IntoIterator<Item: Display>) -> Result<Self, Error> {
+        self.try_set(|gate| gate.allowed.add(networks))
+    }
+
+    /// Answers 403 to clients in these networks, even if they are allowed too.
+    ///
+    /// # Errors
+    ///
+    /// As for [`trust_proxies`](Self::trust_proxies).
+    pub fn deny(self, networks: impl IntoIterator<Item: Display>) -> Result<Self, Error> {
+        self.try_set(|gate| gate.denied.add(networks))
+    }
+
+    /// Bans a client for `duration` once it has been over its limits more often than `refusals`
+    /// allows.
+    ///
+    /// `refusals` is a limiter for this purpose alone. It holds the bans too, by client address,
+    /// so a clone of it can lift one with [`reset`](crate::Request::reset).
+    ///
+    /// ```
+    /// use nanolimit::{Limiter, Quota, http::RateLimitLayer};
+    /// use std::time::Duration;
+    ///
+    /// let layer = RateLimitLayer::per_client(Quota::per_second(10))?
+    ///     .ban(Limiter::new(Quota::per_minute(100), 10_000)?, Duration::from_secs(600))?;
+    /// # Ok::<(), nanolimit::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the quota of `refusals` is zero, or `duration` is.
+    pub fn ban(self, refusals: Limiter, duration: Duration) -> Result<Self, Error> {
+        if refusals.quota().count() == 0 || duration.is_zero() {
+            return Err(Error::invalid(format!(
+                "cannot ban for {duration:?} after {} refusals; both must be above zero",
+                refusals.quota(),
+            )));
+        }
+        Ok(self.set(|gate| gate.ban = Some(Ban { refusals, duration })))
+    }
+
+    /// Holds a request back instead of refusing it, if it can pass within `max_delay`.
+    ///
+    /// By default a leaky bucket holds whatever fits its queue, and the others hold nothing.
+    pub fn max_delay(self, max_delay: Duration) -> Self {
+        self.set(|gate| gate.holding.max_delay = Some(max_delay))
+    }
+
+    /// Caps the requests that are held back at one time, of all clients together. Any more are
+    /// refused. The default is 1,000.
+    pub fn max_held(self, count: usize) -> Self {
+        self.set(|gate| gate.holding.set_places(count))
+    }
+
+    /// In shadow mode the layer decides and reports as usual, but passes every request at once and
+    /// adds no headers. Only a missing peer address is still an error.
+    pub fn shadow(self, is_shadow: bool) -> Self {
+        self.set(|gate| gate.is_shadow = is_shadow)
+    }
+
+    /// Chooses the headers that tell clients about their limits.
+    pub fn headers(self, headers: Headers) -> Self {
+        self.set(|gate| gate.headers = headers)
+    }
+
+    /// Lets `edit` change each refusal before it is sent, except those in gRPC.
+    ///
+    /// ```
+    /// use http::{HeaderValue, header::CONTENT_TYPE};
+    /// use nanolimit::Quota;
+    /// use nanolimit::http::{RateLimitLayer, Verdict};
+    ///
+    /// let layer = RateLimitLayer::per_client(Quota::per_second(10))?.edit_refusal(|event, response| {
+    ///     if event.verdict() == Verdict::Limited {
+    ///         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    ///         *response.body_mut() = "Slow down.".into();
+    ///     }
+    /// });
+    /// # Ok::<(), nanolimit::Error>(())
+    /// ```
+    pub fn edit_refusal(
+        self,
+        edit: impl Fn(&Event<'_>, &mut Response<Bytes>) + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|gate| gate.editor = Some(Arc::new(edit)))
+    }
+
+    /// Calls `observe` once for each request, when its verdict is final. It must not block.
+    pub fn on_decision(self, observe: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
+        self.set(|gate| gate.observer = Some(Arc::new(observe)))
+    }
+
+    /// Puts the [`Decision`](crate::Decision) that binds in each request's extensions, for axum's
+    /// `Extension<Decision>`. A request that met no limit gets an allowed one, of `u64::MAX`.
+    pub fn expose_decision(self) -> Self {
+        self.set(|gate| gate.exposes_decision = true)
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut Gate<B>)) -> Self {
+        change(Arc::make_mut(&mut self.gate));
+        self
+    }
+
+    fn try_set(
+        mut self,
+        change: impl FnOnce(&mut Gate<B>) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        change(Arc::make_mut(&mut self.gate)).map(|()| self)
+    }
+}
+
+impl<S, B> Layer<S> for RateLimitLayer<B> {
+    type Service = RateLimit<S, B>;
+
+    fn layer(&self, inner: S) -> RateLimit<S, B> {
+        RateLimit { inner, gate: Arc::clone(&self.gate), peer: None }
+    }
+}
+
+impl<B: fmt::Debug> fmt::Debug for RateLimitLayer<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimitLayer")
+            .field("name", &self.gate.name)
+            .field("limiter", &self.gate.limiter)
+            .finish_non_exhaustive()
+    }
+}
