@@ -54,7 +54,7 @@ impl<'e> Account<'e> {
     pub fn decide(self, ask: Ask, intent: Intent) -> Decision {
         match self.engine.algorithm {
             Algorithm::TokenBucket => self.decide_as::<TokenBucket>(ask, intent),
-            _ => Self::decide_any(self.engine, self.plan, self.hash, ask, intent),
+            _ => copied(Self::decide_any(self.engine, self.plan, self.hash, ask, intent)),
         }
     }
 
@@ -77,8 +77,7 @@ impl<'e> Account<'e> {
                 return decision;
             }
         }
-        Self::decide_anywhere::<M>(engine, plan, hash, ask, intent)
-    }
+        copied(Self::decide_anywhere::<M>(engine, plan, hash, ask, intent)) }
 
     /// Charges `ask` on a clock reading that the caller took a moment ago.
     #[inline(always)]
@@ -96,7 +95,7 @@ impl<'e> Account<'e> {
         {
             return decision;
         }
-        Self::decide_any(engine, plan, hash, ask, Intent::Charge)
+        copied(Self::decide_any(engine, plan, hash, ask, Intent::Charge))
     }
 
     #[inline(always)]
@@ -244,6 +243,13 @@ impl<'e> Account<'e> {
         let due = with_meter!(self.engine.algorithm, M => M::due(&decision.receipt()));
         decision.delayed(due.saturating_sub(decision.now()))
     }
+}
+
+/// A call returns a decision through memory. Copying it out keeps the decision of the inlined path,
+/// which it merges with, in registers.
+#[inline(always)]
+fn copied(decision: Decision) -> Decision {
+    *std::hint::black_box(&decision)
 }
 
 /// The word after `ask`, or why there is none.
