@@ -216,7 +216,9 @@ impl Meter for SlidingCounter {
         let spent = counts.spent_from(*now);
         let debt = spent.saturating_sub(rule.count);
         let current = (spent - debt).min(to.count);
-        let previous = if counts.window == window { counts.previous.min(to.count) } else { 0 };
+        // Debt displaced the true `previous`, so assume the worst of it.
+        let previous = if counts.window == window { counts.previous } else { rule.count };
+        let previous = previous.min(to.count);
         Counts { rule: to, window, current, previous, ..counts }
             .spill(debt.min(to.debt_cap()))
             .word()

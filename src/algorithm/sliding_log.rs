@@ -101,6 +101,11 @@ impl<'a> Cursor<'a> {
         time(log.entry(self.behind(back).1)) + self.rule.period
     }
 
+    #[inline(always)]
+    fn newest(self, log: impl Log) -> u64 {
+        self.last_expiry(log).saturating_sub(self.rule.period)
+    }
+
     /// When the newest entry leaves the log.
     #[inline(always)]
     fn last_expiry(self, log: impl Log) -> u64 {
@@ -179,13 +184,15 @@ impl Meter for SlidingLog {
     #[inline(always)]
     fn take(usage: &Usage, log: impl Log, Ask { cost, .. }: Ask) -> Option<u64> {
         let cursor = current(usage, log);
-        (cursor.held + cost <= usage.rule.count).then(|| Cursor { pending: cost, ..cursor }.word())
+        let is_in_debt = || cursor.held == usage.rule.count && cursor.newest(log) > usage.now;
+        let fits = if cost == 0 { !is_in_debt() } else { cursor.held + cost <= usage.rule.count };
+        fits.then(|| Cursor { pending: cost, ..cursor }.word())
     }
 
     fn overdraw(usage @ Usage { rule, now, .. }: &Usage, log: impl Log, units: u64) -> (u64, u64) {
         let cursor = current(usage, log);
         // Each whole period by which the newest entry lies ahead stands for a full log of debt.
-        let periods_ahead = cursor.last_expiry(log).saturating_sub(now + rule.period) / rule.period;
+        let periods_ahead = cursor.newest(log).saturating_sub(*now) / rule.period;
         let owed = periods_ahead.saturating_mul(rule.count);
         let room = rule.count - cursor.held + rule.debt_cap().min(MOST_DEBT).saturating_sub(owed);
         let pending = units.min(room).min(rule.count);
@@ -220,15 +227,17 @@ impl Meter for SlidingLog {
         let charged = Cursor::new(rule, *word);
         if charged.is_pending() {
             let usage = Usage { word: charged.held + charged.pending, ..*usage };
-            return Summary { usage, fits_after: 0, idle_after: now + rule.period };
+            let idle_after = charged.newest(log).max(*now) + rule.period;
+            return Summary { usage, fits_after: 0, idle_after };
         }
         let cursor = current(usage, log);
-        let in_the_way = rule.can_fit(cost) && cursor.held + cost > rule.count;
-        Summary {
-            usage: Usage { word: cursor.held, ..*usage },
-            fits_after: if in_the_way { cursor.expiry(log, rule.count - cost + 1) } else { 0 },
-            idle_after: cursor.last_expiry(log),
-        }
+        let fits_after = match cost {
+            0 if cursor.held == rule.count => cursor.newest(log),
+            _ if cost > rule.count || cursor.held + cost <= rule.count => 0,
+            _ => cursor.expiry(log, rule.count - cost + 1),
+        };
+        let usage = Usage { word: cursor.held, ..*usage };
+        Summary { usage, fits_after, idle_after: cursor.last_expiry(log) }
     }
 
     #[inline]

@@ -4,6 +4,8 @@ mod counter;
 mod manual;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use counter::Anchored;
@@ -62,15 +64,18 @@ pub(crate) struct Timeline {
 
 enum Source {
     System(Instant),
-    Manual(Arc<Manual>),
+    /// With the latest time that this timeline has told.
+    Manual(Arc<Manual>, AtomicU64),
 }
 
 impl Timeline {
     pub fn new(clock: Clock) -> Self {
         match clock.manual {
-            Some(manual) => {
-                Self { counter: None, origin: manual.now(), source: Source::Manual(manual) }
-            }
+            Some(manual) => Self {
+                counter: None,
+                origin: manual.now(),
+                source: Source::Manual(manual, 0.into()),
+            },
             None => Self {
                 counter: counter::hardware().map(Anchored::new),
                 source: Source::System(Instant::now()),
@@ -100,10 +105,14 @@ impl Timeline {
         self.now()
     }
 
-    /// The time, never behind the system's even on a core whose counter lags. It is for dating
-    /// another thread's charge.
+    /// A time no earlier than any told so far, even on a core whose counter lags or on a clock that
+    /// went back. It is for dating what other calls have charged.
     pub fn now_latest(&self) -> u64 {
-        self.source_now().max(self.now())
+        let now = self.source_now().max(self.now());
+        match &self.source {
+            Source::System(_) => now,
+            Source::Manual(_, latest) => latest.load(Relaxed).clamp(now, HORIZON),
+        }
     }
 
     #[cold]
@@ -120,7 +129,13 @@ impl Timeline {
     fn source_now(&self) -> u64 {
         let elapsed = match &self.source {
             Source::System(start) => nanos(start.elapsed()),
-            Source::Manual(manual) => manual.now().saturating_sub(self.origin),
+            Source::Manual(manual, latest) => {
+                let now = manual.now().saturating_sub(self.origin);
+                if now > latest.load(Relaxed) {
+                    latest.fetch_max(now, Relaxed);
+                }
+                now
+            }
         };
         elapsed.min(HORIZON)
     }
@@ -131,7 +146,7 @@ impl Timeline {
 
     pub fn block_until(&self, due: u64) {
         match &self.source {
-            Source::Manual(manual) => manual.block_until(self.origin.saturating_add(due)),
+            Source::Manual(manual, _) => manual.block_until(self.origin.saturating_add(due)),
             Source::System(_) => {
                 while let Some(left) = self.left_until(due) {
                     std::thread::sleep(left);
@@ -143,7 +158,7 @@ impl Timeline {
     #[cfg(feature = "tokio")]
     pub async fn sleep_until(&self, due: u64) {
         match &self.source {
-            Source::Manual(manual) => manual.sleep_until(self.origin.saturating_add(due)).await,
+            Source::Manual(manual, _) => manual.sleep_until(self.origin.saturating_add(due)).await,
             Source::System(_) => {
                 while let Some(left) = self.left_until(due) {
                     tokio::time::sleep(left).await;

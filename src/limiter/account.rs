@@ -77,7 +77,8 @@ impl<'e> Account<'e> {
                 return decision;
             }
         }
-        copied(Self::decide_anywhere::<M>(engine, plan, hash, ask, intent)) }
+        copied(Self::decide_anywhere::<M>(engine, plan, hash, ask, intent))
+    }
 
     /// Charges `ask` on a clock reading that the caller took a moment ago.
     #[inline(always)]

@@ -165,7 +165,7 @@ impl Engine {
             let old = Usage {
                 rule: plan.rule.before(version, M::ALGORITHM)?,
                 word: version.word(value).err()?,
-                now: plan.rule.since(version, || self.clock.now_ordered())?,
+                now: plan.rule.since(version, || self.clock.now_latest())?,
             };
             Some(M::convert(&old, &rule))
         })?;
@@ -211,7 +211,7 @@ impl Engine {
         }
         if rule != old {
             let version = own.rule.replace(rule);
-            own.rule.since(version, || self.clock.now_ordered());
+            own.rule.since(version, || self.clock.now_latest());
             with_meter!(self.algorithm, M => {
                 self.table.sweep(OWN, |entry| self.tidy::<M>(own, version, entry));
             });

@@ -133,9 +133,10 @@ impl Limiter {
     /// A handle on the same table that holds keys to `quota` instead. It is cheap enough to call
     /// for each request.
     ///
-    /// A key has its own allowance under each quota, and equal quotas share it. That goes for the
-    /// limiter's own quota too, until [`set_quota`](Self::set_quota) moves that one, and its usage,
-    /// away.
+    /// A key has its own allowance under each quota, and equal quotas share it. A quota that equals
+    /// the limiter's own when it is first asked for shares that one, until
+    /// [`set_quota`](Self::set_quota) moves the limiter's own, and its usage, away. No quota joins it
+    /// later.
     ///
     /// ```
     /// use nanolimit::{Limiter, Quota, check_all};
@@ -160,8 +161,9 @@ impl Limiter {
     /// Changes the limiter's own quota, for all of its clones.
     ///
     /// What a key has spent stays spent, in units: 3 of 16 becomes 3 of 1,000. Spending above the
-    /// new burst is cut to it, and debt is kept, up to the new quota's cap. The call walks the
-    /// whole table, and checks carry on meanwhile.
+    /// new burst is cut to it, and debt is kept, up to the new quota's cap; a sliding log keeps
+    /// it as the times at which it ends. The call walks the whole table, and checks carry on
+    /// meanwhile.
     ///
     /// # Errors
     ///
