@@ -251,6 +251,8 @@ impl Meter for SlidingCounter {
         let in_this_window =
             rule.count.checked_sub(current + cost).map(|free| fades(window, previous, free));
         match in_this_window {
+            // A clock that lags behind the window reads as its start.
+            Some(time) if time == rule.window_start(window) => 0,
             Some(time) if time < rule.window_start(window + 1) => time,
             _ => fades(window + 1, Widths::of(rule).rounded(current, rule), rule.count - cost),
         }

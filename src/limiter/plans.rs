@@ -99,7 +99,7 @@ impl Plans {
             Err(place) if *added < MOST_OTHERS => place,
             Err(_) => {
                 let message = format!(
-                    "no room for the quota {quota}: a limiter holds {MOST_OTHERS} besides its own; \
+                    "no room for the quota {quota}: with_quota takes {MOST_OTHERS} different ones; \
                      round quotas to fewer tiers, or use another limiter"
                 );
                 return Err(Error::new(ErrorKind::Full, message));
