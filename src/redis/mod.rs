@@ -1,1 +1,27 @@
-//! Limits shared through Redis or Valkey.
+//! One limit across a fleet, in Redis or Valkey.
+//!
+//! Connect a [`Store`], and make any number of [`RedisLimiter`]s in it. They have the algorithms,
+//! keys and decisions of the in-process limiter, and a [`WhenDown`] policy for outages.
+
+// A request flows down this list: `limiter` and `request` are the verbs; `refusals` may answer at
+// once; `bundle` and `amend` queue calls in the `store`; the `driver` makes a `batch` of `step`s
+// and runs script.lua over a `link`; and a `report` becomes the decision, or else `outage` makes one.
+mod address;
+mod amend;
+mod batch;
+mod bundle;
+mod driver;
+mod limiter;
+mod link;
+mod outage;
+mod plan;
+mod refusals;
+mod report;
+mod request;
+mod step;
+mod store;
+
+pub use limiter::RedisLimiter;
+pub use outage::WhenDown;
+pub use request::{RedisPermit, RedisRequest, check_all, reserve_all, wait_all};
+pub use store::{Store, StoreBuilder, StoreStats};

@@ -1,0 +1,145 @@
+//! Calls that arrived together, as one run of the script.
+
+use std::sync::Arc;
+
+use ahash::HashMap;
+use redis::Cmd;
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::plan::{Plan, Tag, tag};
+use super::report::Report;
+use super::step::{Part, Verb};
+
+pub(super) type Reports = SmallVec<[Report; 1]>;
+
+/// A verb for some parts, which stand or fall together. Dropping it tells the caller that Redis
+/// did not answer.
+pub(super) struct Call {
+    pub parts: Arc<[Part]>,
+    pub verb: Verb,
+    pub deadline: Instant,
+    pub reply: oneshot::Sender<Reports>,
+}
+
+impl Call {
+    /// A decision that nobody waits for any more need not be made. Any other change still is.
+    pub fn is_wanted(&self) -> bool {
+        !(matches!(self.verb, Verb::Take { .. } | Verb::Peek { .. }) && self.reply.is_closed())
+    }
+}
+
+/// One part of a call, for it and for the calls that repeat it.
+struct Step {
+    call: usize,
+    part: usize,
+    times: usize,
+}
+
+pub(super) struct Batch {
+    calls: Vec<Call>,
+    steps: Vec<Step>,
+    /// For each call, its first step, and which of that step's repeats it is.
+    places: Vec<(usize, usize)>,
+}
+
+impl Batch {
+    /// Equal charges become one step, so a hot key costs Redis the same for any number of them.
+    pub fn new(calls: Vec<Call>) -> Self {
+        let mut steps: Vec<Step> = Vec::with_capacity(calls.len());
+        let mut places = Vec::with_capacity(calls.len());
+        let mut takes = HashMap::default();
+        for (index, call) in calls.iter().enumerate() {
+            let step = match (&*call.parts, call.verb) {
+                _ if calls.len() == 1 => 0,
+                ([part], Verb::Take { max_wait }) => {
+                    let charge = (part.account(), part.cost, max_wait);
+                    if takes.is_empty() {
+                        takes.reserve(calls.len());
+                    }
+                    *takes.entry(charge).or_insert(steps.len())
+                }
+                // A later charge must not jump ahead of this.
+                _ => {
+                    takes.clear();
+                    steps.len()
+                }
+            };
+            if let Some(repeated) = steps.get_mut(step) {
+                places.push((step, repeated.times));
+                repeated.times += 1;
+            } else {
+                places.push((step, 0));
+                steps.extend((0..call.parts.len()).map(|part| Step {
+                    call: index,
+                    part,
+                    times: 1,
+                }));
+            }
+        }
+        drop(takes);
+        Self { calls, steps, places }
+    }
+
+    /// The tag of the first key. In a cluster, the others are in its slot.
+    pub fn tag(&self) -> Tag {
+        tag(&self.calls[0].parts[0].key)
+    }
+
+    /// Appends what follows the script in `EVAL`. `time` is empty for the server's.
+    pub fn write(&self, time: &str, command: &mut Cmd) {
+        let mut plans: SmallVec<[&Plan; 4]> = SmallVec::new();
+        let mut packed = Vec::with_capacity(self.steps.len() * 80);
+        let mut name: SmallVec<[u8; 128]> = SmallVec::new();
+        command.arg(2 * self.steps.len());
+        for step in &self.steps {
+            let Call { parts, verb, .. } = &self.calls[step.call];
+            let part @ Part { plan, key, .. } = &parts[step.part];
+
+            name.clear();
+            name.extend_from_slice(plan.family.prefix.as_bytes());
+            name.extend_from_slice(&tag(key));
+            let stem = name.len();
+            for suffix in [&*plan.suffix, ":ban"] {
+                name.truncate(stem);
+                name.extend_from_slice(suffix.as_bytes());
+                command.arg(&name[..]);
+            }
+
+            let rule =
+                plans.iter().position(|other| other.rule == plan.rule).unwrap_or_else(|| {
+                    plans.push(plan);
+                    plans.len() - 1
+                });
+            part.pack(verb, [parts.len(), rule + 1, step.times], &mut packed);
+        }
+        command.arg(time).arg(packed);
+        for plan in plans {
+            command.arg(plan.constants.map(f64::to_le_bytes).as_flattened());
+        }
+    }
+
+    /// A guess at the arguments and bytes of the command.
+    pub fn size(&self) -> (usize, usize) {
+        (8 + 2 * self.steps.len(), 192 + 256 * self.steps.len())
+    }
+
+    /// Hands each caller its part of the script's `reply`.
+    pub fn answer(self, reply: &[u8]) {
+        let reports = Report::read_all(reply);
+        for (step, report) in self.steps.iter().zip(&reports) {
+            let Call { parts, verb, .. } = &self.calls[step.call];
+            let part = &parts[step.part];
+            if report.passed() && part.cost > 0 && matches!(verb, Verb::Take { .. }) {
+                part.store().refusals().charged(&part.key);
+            }
+        }
+        for (call, (step, nth)) in self.calls.into_iter().zip(self.places) {
+            if let Some(own) = reports.get(step..step + call.parts.len()) {
+                // The caller may have given up. Its charge stands.
+                let _ = call.reply.send(own.iter().map(|report| report.skip(nth)).collect());
+            }
+        }
+    }
+}

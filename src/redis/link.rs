@@ -1,0 +1,76 @@
+//! A connection that can run the script.
+
+use std::sync::LazyLock;
+
+use redis::aio::MultiplexedConnection;
+use redis::cluster_async::ClusterConnection;
+use redis::{AsyncConnectionConfig, Cmd, ErrorKind, RedisResult, Script, ServerErrorKind};
+
+use super::address::Address;
+use super::plan::{FORMAT, Tag};
+
+const SOURCE: &str = include_str!("script.lua");
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
+
+#[derive(Clone)]
+pub(super) enum Link {
+    Server(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+impl Link {
+    /// Asks the sentinels afresh, if there are any. The caller sets the time limit.
+    pub async fn open(address: &mut Address) -> RedisResult<Self> {
+        let config =
+            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        Ok(match address {
+            Address::Server(client) => {
+                Self::Server(client.get_multiplexed_async_connection_with_config(&config).await?)
+            }
+            Address::Sentinel(client) => {
+                Self::Server(client.get_async_connection_with_config(&config).await?)
+            }
+            Address::Cluster(client) => Self::Cluster(client.get_async_connection().await?),
+        })
+    }
+
+    /// Runs the script with what `write` appends, for which `size` is a guess.
+    pub async fn run(
+        &mut self,
+        (arguments, bytes): (usize, usize),
+        write: impl Fn(&mut Cmd),
+    ) -> RedisResult<Vec<u8>> {
+        let command = |name: &str, script: &str| {
+            let mut command = Cmd::with_capacity(arguments, bytes);
+            write(command.arg(name).arg(script));
+            command
+        };
+        match self.query(command("EVALSHA", SCRIPT.get_hash())).await {
+            // Nothing ran. Sending the source both runs it and loads it, on the node that lacks it.
+            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                self.query(command("EVAL", SOURCE)).await
+            }
+            reply => reply,
+        }
+    }
+
+    async fn query(&mut self, command: Cmd) -> RedisResult<Vec<u8>> {
+        match self {
+            Self::Server(connection) => command.query_async(connection).await,
+            Self::Cluster(connection) => Box::pin(command.query_async(connection)).await,
+        }
+    }
+
+    /// Runs the script with no steps, on the node that has `tag`. Like any run, it fails on a
+    /// replica or a server that is out of memory.
+    pub async fn probe(&mut self, tag: &Tag) -> RedisResult<()> {
+        let key = |tag: &[u8]| [FORMAT.as_bytes(), b"::", tag, b":probe"].concat();
+        let keys = match self {
+            // These have different slots, so a cluster's node that was taken for a server refuses.
+            Self::Server(_) => vec![key(b"{a}"), key(b"{b}")],
+            Self::Cluster(_) => vec![key(tag)],
+        };
+        let write = |command: &mut Cmd| _ = command.arg(keys.len()).arg(&keys).arg("").arg("");
+        self.run((0, 0), write).await.map(drop)
+    }
+}

@@ -1,0 +1,152 @@
+//! A quota as Redis holds it: the names of its keys, and its constants for the script.
+
+use std::sync::Arc;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use sha2::{Digest, Sha256};
+
+use super::{Store, WhenDown};
+use crate::algorithm::sliding_log::MOST_DEBT;
+use crate::algorithm::{Rule, SlidingCounter};
+use crate::key::KeyBytes;
+use crate::span::SECOND;
+use crate::{Algorithm, Error, Quota};
+
+/// Every key begins with this. The digit is the version of the stored format.
+pub(super) const FORMAT: &str = "nl1";
+
+/// The server's clock counts in these.
+pub(super) const MICROSECOND: u64 = 1_000;
+
+/// The largest divisor for which the script's arithmetic is exact.
+const LARGEST_DIVISOR: u128 = 1 << 52;
+
+/// What a namespace may not hold as it is: above all, the separator and the braces.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/');
+
+/// What a limiter shares with its handles from `with_quota`.
+pub(super) struct Family {
+    pub store: Store,
+    /// The format and the namespace.
+    pub prefix: Box<str>,
+    /// Stands for the store, the prefix and the algorithm, in this process.
+    pub id: u64,
+    pub algorithm: Algorithm,
+    pub own_quota: Quota,
+    pub when_down: WhenDown,
+}
+
+impl Family {
+    pub fn new(
+        store: &Store,
+        namespace: &str,
+        algorithm: Algorithm,
+        own_quota: Quota,
+        when_down: WhenDown,
+    ) -> Self {
+        let prefix = format!("{FORMAT}:{}:", utf8_percent_encode(namespace, ESCAPED)).into();
+        let id = store.refusals().hash((&prefix, algorithm));
+        Self { store: store.clone(), prefix, id, algorithm, own_quota, when_down }
+    }
+}
+
+pub(super) struct Plan {
+    pub family: Arc<Family>,
+    pub quota: Quota,
+    /// On the timeline of Unix time.
+    pub rule: Rule,
+    /// What follows the tag in the name of a key's usage.
+    pub suffix: Box<str>,
+    /// Which of the script's meters applies, and that meter's arguments.
+    pub constants: [f64; 8],
+    /// A ledger's time is a whole number of beats, and a fraction with this denominator.
+    pub denominator: u64,
+}
+
+impl Plan {
+    pub fn new(family: Arc<Family>, quota: Quota) -> Result<Self, Error> {
+        let algorithm = family.algorithm;
+        let rule @ Rule { count, period, burst, scale, .. } = Rule::new(algorithm, quota, 0)?;
+        let (whole, numerator, denominator) = beats_per_microsecond(&rule);
+        let is_whole = period.is_multiple_of(MICROSECOND);
+        if denominator > LARGEST_DIVISOR || !(is_whole || algorithm.is_bucket()) {
+            return Err(Error::invalid(format!(
+                "the quota {quota} does not work with {algorithm} in Redis, whose clock counts \
+                 microseconds; round the period to a whole number of them"
+            )));
+        }
+        if algorithm == Algorithm::FixedWindow && u128::from(count) > LARGEST_DIVISOR {
+            return Err(Error::invalid(format!(
+                "the quota {quota} does not work with {algorithm} in Redis: the count must be at \
+                 most {LARGEST_DIVISOR}; count in larger units"
+            )));
+        }
+
+        let (micros, seconds) = ((period / MICROSECOND) as f64, period as f64 / SECOND as f64);
+        let ledger = |per_beat: u64, beats_per_period: u64| {
+            let [high, low] = pair(burst * scale);
+            let [whole, numerator, denominator] = [whole, numerator, denominator].map(|n| n as f64);
+            let beat = seconds / beats_per_period.max(1) as f64;
+            [0.0, whole, numerator, denominator, per_beat as f64, beat, high, low]
+        };
+        let window = |meter: f64, debt_cap: u64, (grain, saturation): (u64, u64)| {
+            let [count, debt_cap, grain, saturation] =
+                [count, debt_cap, grain, saturation].map(|n| n as f64);
+            [meter, count, micros, debt_cap, grain, saturation, 0.0, 0.0]
+        };
+        let (code, constants) = match algorithm {
+            Algorithm::TokenBucket => ("tb", ledger(1, count * scale)),
+            Algorithm::LeakyBucket => ("lb", ledger(1, count * scale)),
+            Algorithm::FixedWindow => ("fw", ledger(count, 1)),
+            Algorithm::SlidingCounter => {
+                ("sc", window(1.0, rule.debt_cap(), SlidingCounter::rounding(&rule)))
+            }
+            Algorithm::SlidingLog => ("sl", window(2.0, rule.debt_cap().min(MOST_DEBT), (0, 0))),
+        };
+        let suffix = format!(":{code}:{count}:{period}:{burst}").into();
+        Ok(Self { family, quota, rule, suffix, constants, denominator: denominator as u64 })
+    }
+
+    /// The ticks that a bucket mints in `span` nanoseconds: the whole ones, and the fraction of
+    /// one more, over [`denominator`](Self::denominator).
+    pub fn minted_in(&self, span: u64) -> (u64, u64) {
+        let period = u128::from(self.rule.period);
+        let product = u128::from(span) * u128::from(self.rule.count * self.rule.scale);
+        (
+            (product / period) as u64,
+            (product % period * u128::from(self.denominator) / period) as u64,
+        )
+    }
+}
+
+/// A bucket's ticks, or else windows, as a whole number and a fraction in its lowest terms.
+fn beats_per_microsecond(rule: &Rule) -> (u128, u128, u128) {
+    let (period, microsecond) = (u128::from(rule.period), u128::from(MICROSECOND));
+    if !rule.algorithm.is_bucket() {
+        return (0, 1, period / microsecond);
+    }
+    let beats = u128::from(rule.count * rule.scale) * microsecond;
+    let (mut common, mut rest) = (period, beats % period);
+    while rest > 0 {
+        (common, rest) = (rest, common % rest);
+    }
+    (beats / period, beats % period / common, period / common)
+}
+
+/// `number` as the script holds one that may pass 2⁵³.
+pub(super) fn pair(number: u64) -> [f64; 2] {
+    [f64::from((number >> 32) as u32), f64::from(number as u32)]
+}
+
+/// The part of a name that stands for the user's key, and alone chooses the cluster slot: 128 bits
+/// of its SHA-256, in hexadecimal, in braces.
+pub(super) type Tag = [u8; 34];
+
+pub(super) fn tag(key: &KeyBytes) -> Tag {
+    let mut tag = *b"{................................}";
+    for (digits, byte) in tag[1..].chunks_exact_mut(2).zip(Sha256::digest(key.as_bytes())) {
+        digits
+            .copy_from_slice(&[byte >> 4, byte & 15].map(|n| b"0123456789abcdef"[usize::from(n)]));
+    }
+    tag
+}

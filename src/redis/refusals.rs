@@ -1,0 +1,126 @@
+//! Recent refusals, repeated without asking Redis.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use ahash::RandomState;
+use crossbeam_utils::atomic::AtomicCell;
+
+use super::RedisLimiter;
+use crate::key::KeyBytes;
+use crate::{Charge, Decision, Outcome};
+
+/// How long a refusal is repeated at most, in nanoseconds. Another process's refund or reset can
+/// go unseen for this long.
+const LONGEST: u64 = 100_000_000;
+
+const SLOTS: usize = 4_096;
+const KEY_GROUPS: usize = 4_096;
+
+/// A fixed table, in which a newer refusal takes the slot of an older one.
+pub(super) struct Refusals {
+    seed: RandomState,
+    slots: Box<[AtomicCell<Option<Entry>>]>,
+    changes: Box<[Changes]>,
+}
+
+/// What this process has done to a group of keys. A question includes these counts, so that
+/// raising one voids it. `Release` on each raise pairs with `Acquire` in `question`.
+#[derive(Default)]
+struct Changes {
+    amendments: AtomicU32,
+    /// A question of several charges leaves this out: a limit that everybody shares would void it
+    /// all the time.
+    charges: AtomicU32,
+}
+
+/// Stands for some charges, until one of their keys is changed.
+#[derive(Clone, Copy)]
+pub(super) struct Question {
+    hash: u64,
+    asked: u64,
+}
+
+/// The decision on one charge of a question.
+#[derive(Clone, Copy)]
+struct Entry {
+    place: u64,
+    /// When the answer came. Figures count on from then, so a retry time is never too early.
+    answered: u64,
+    until: u64,
+    decision: Decision,
+}
+
+impl Refusals {
+    pub fn new() -> Self {
+        Self {
+            seed: RandomState::new(),
+            slots: (0..SLOTS).map(|_| AtomicCell::new(None)).collect(),
+            changes: (0..KEY_GROUPS).map(|_| Changes::default()).collect(),
+        }
+    }
+
+    #[inline]
+    pub fn hash(&self, value: impl Hash) -> u64 {
+        self.seed.hash_one(value)
+    }
+
+    #[inline]
+    pub fn question(&self, charges: &[Charge<'_, RedisLimiter>], now: u64) -> Question {
+        let mut hasher = self.seed.build_hasher();
+        for Charge { limiter, key, cost, quota } in charges {
+            let (key, changes) = limiter.store().refusals().changes(key);
+            let charged = if charges.len() == 1 { changes.charges.load(Acquire) } else { 0 };
+            let changes = (changes.amendments.load(Acquire), charged);
+            let quota = quota.unwrap_or_else(|| limiter.quota());
+            (limiter.plan.family.id, quota, key, cost, changes).hash(&mut hasher);
+        }
+        Question { hash: hasher.finish(), asked: now }
+    }
+
+    #[inline]
+    fn changes(&self, key: &KeyBytes) -> (u64, &Changes) {
+        let hash = self.hash(key.as_bytes());
+        (hash, &self.changes[hash as usize % KEY_GROUPS])
+    }
+
+    /// Voids every question that has been asked about `key`, answered yet or not.
+    pub fn amended(&self, key: &KeyBytes) {
+        self.changes(key).1.amendments.fetch_add(1, Release);
+    }
+
+    /// Voids the questions about `key` alone, whose figures have changed.
+    pub fn charged(&self, key: &KeyBytes) {
+        self.changes(key).1.charges.fetch_add(1, Release);
+    }
+
+    /// The decision on the `index`th charge of `question`, if that was refused a moment ago.
+    #[inline]
+    pub fn recall(&self, question: Question, index: usize) -> Option<Decision> {
+        let now = question.asked;
+        let place = question.hash.wrapping_add(index as u64);
+        let entry = self.slots[place as usize % SLOTS].load()?;
+        (entry.place == place && now < entry.until)
+            .then(|| entry.decision.aged(now.saturating_sub(entry.answered)))
+    }
+
+    /// Keeps a refusal that Redis had made by the time `answered`.
+    pub fn keep(&self, question: Question, outcome: &Outcome, answered: u64) {
+        let refused = outcome.decisions().iter().filter(|decision| !decision.is_allowed());
+        let Some(shortest) = refused.map(|decision| decision.wait().unwrap_or(LONGEST)).min()
+        else {
+            return;
+        };
+        let until = question.asked + shortest.min(LONGEST);
+        for (index, &decision) in outcome.decisions().iter().enumerate() {
+            let place = question.hash.wrapping_add(index as u64);
+            self.slots[place as usize % SLOTS].store(Some(Entry {
+                place,
+                answered,
+                until,
+                decision,
+            }));
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! What the script is asked to do to one key.
+
+use std::sync::Arc;
+
+use super::Store;
+use super::plan::{MICROSECOND, Plan, pair};
+use crate::algorithm::Receipt;
+use crate::key::KeyBytes;
+use crate::span::YEAR;
+use crate::{Algorithm, Quota};
+
+/// Keeps the end of a ban exact in the script.
+const LONGEST_BAN: u64 = 100 * YEAR;
+
+/// One key under one quota, and some units.
+#[derive(Clone)]
+pub(super) struct Part {
+    pub plan: Arc<Plan>,
+    pub key: KeyBytes,
+    pub cost: u64,
+}
+
+/// Times are in nanoseconds.
+#[derive(Clone, Copy)]
+pub(super) enum Verb {
+    Peek { max_wait: u64 },
+    Take { max_wait: u64 },
+    Overdraw,
+    Refund(Option<Receipt>),
+    Undo(Receipt),
+    Ban { length: u64 },
+    Reset,
+}
+
+/// The script's verbs, in its order.
+#[derive(Clone, Copy)]
+enum Code {
+    Peek,
+    Take,
+    Overdraw,
+    Refund,
+    RefundInWindow,
+    RefundNewest,
+    Undo,
+    Ban,
+    Reset,
+}
+
+type Arguments = [f64; 6];
+
+impl Part {
+    pub fn store(&self) -> &Store {
+        &self.plan.family.store
+    }
+
+    /// Equal for parts that draw on one allowance.
+    pub fn account(&self) -> (u64, Quota, &KeyBytes) {
+        (self.plan.family.id, self.plan.rule.quota(), &self.key)
+    }
+
+    /// Appends a step that does `verb` up to `times` over, under the batch's `rule`th rule, and
+    /// stands or falls with `together` steps in all.
+    pub fn pack(&self, verb: &Verb, [together, rule, times]: [usize; 3], out: &mut Vec<u8>) {
+        let (code, arguments) = self.compile(verb);
+        let head = [together, rule, code as usize, times].map(|number| number as f64);
+        for number in head.into_iter().chain(arguments) {
+            out.extend_from_slice(&number.to_le_bytes());
+        }
+    }
+
+    fn compile(&self, verb: &Verb) -> (Code, Arguments) {
+        let rule = &self.plan.rule;
+        match *verb {
+            Verb::Take { max_wait } if self.cost > 0 && rule.can_fit(self.cost) => {
+                (Code::Take, self.ask(max_wait))
+            }
+            Verb::Take { max_wait } | Verb::Peek { max_wait } => (Code::Peek, self.ask(max_wait)),
+            Verb::Overdraw if self.is_ledger() => {
+                let most_spent = (rule.burst + rule.debt_cap() - self.cost) * rule.scale;
+                (Code::Overdraw, self.ledger_arguments(pair(most_spent), [f64::INFINITY, 0.0]))
+            }
+            Verb::Overdraw => (Code::Overdraw, few(self.cost, 0)),
+            Verb::Refund(None) => (Code::Refund, self.giving_back(0, 0)),
+            Verb::Undo(Receipt { after, .. }) if rule.algorithm == Algorithm::TokenBucket => {
+                let (minted, _) = self.plan.minted_in(after.now);
+                (Code::Undo, self.ledger_arguments(pair(after.word), pair(minted)))
+            }
+            Verb::Refund(Some(Receipt { after, .. })) | Verb::Undo(Receipt { after, .. }) => {
+                let code = match rule.algorithm {
+                    Algorithm::TokenBucket => Code::Refund,
+                    Algorithm::LeakyBucket => Code::RefundNewest,
+                    _ => Code::RefundInWindow,
+                };
+                (code, self.giving_back(after.word, after.now / rule.period))
+            }
+            Verb::Ban { length } => {
+                (Code::Ban, few(length.min(LONGEST_BAN).div_ceil(MICROSECOND), 0))
+            }
+            Verb::Reset => (Code::Reset, few(0, 0)),
+        }
+    }
+
+    pub fn is_ledger(&self) -> bool {
+        !matches!(self.plan.rule.algorithm, Algorithm::SlidingCounter | Algorithm::SlidingLog)
+    }
+
+    /// The arguments of a request that may wait `max_wait`.
+    fn ask(&self, max_wait: u64) -> Arguments {
+        let Plan { rule, denominator, .. } = &*self.plan;
+        let can_fit = rule.can_fit(self.cost);
+        if !self.is_ledger() {
+            return few(if can_fit { self.cost } else { rule.count + 1 }, 0);
+        }
+        if !can_fit {
+            return self.ledger_arguments([0.0, -1.0], [f64::INFINITY, 0.0]);
+        }
+        // Whether a wait mints one more tick depends on the fraction of a tick that it starts at.
+        let (ahead, fraction) = if max_wait > 0 { self.plan.minted_in(max_wait) } else { (0, 0) };
+        let (room, one_more_from) = ((rule.burst - self.cost) * rule.scale, denominator - fraction);
+        let (most_spent, one_more_from) = match rule.algorithm {
+            Algorithm::TokenBucket => (room + ahead, one_more_from as f64),
+            Algorithm::LeakyBucket if ahead < room => (ahead, one_more_from as f64),
+            _ => (room, f64::INFINITY),
+        };
+        self.ledger_arguments(pair(most_spent), [one_more_from, 0.0])
+    }
+
+    /// The arguments of a refund, of a charge that left `word` in `window`.
+    fn giving_back(&self, word: u64, window: u64) -> Arguments {
+        if self.is_ledger() {
+            self.ledger_arguments(pair(word), [window as f64, 0.0])
+        } else {
+            few(self.cost, window)
+        }
+    }
+
+    fn ledger_arguments(&self, [a, b]: [f64; 2], [c, d]: [f64; 2]) -> Arguments {
+        let [high, low] = pair(self.cost.saturating_mul(self.plan.rule.scale));
+        [high, low, a, b, c, d]
+    }
+}
+
+fn few(first: u64, second: u64) -> Arguments {
+    [first as f64, second as f64, 0.0, 0.0, 0.0, 0.0]
+}
