@@ -154,10 +154,17 @@ impl Decision {
     /// then the least remaining, then the first.
     #[inline]
     pub(crate) fn binding<'a>(decisions: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut binding: Option<(_, usize, &Self)> = None;
+        let mut binding: Option<(u128, usize, &Self)> = None;
         for (index, decision) in decisions.into_iter().enumerate() {
-            let wait = if decision.is_allowed() { 0 } else { decision.wait().unwrap_or(u64::MAX) };
-            let slack = (decision.is_charged(), u64::MAX - wait, decision.remaining());
+            // One number, which compares quickly: charged, then shortness of wait, then remaining.
+            let ease = match decision.verdict {
+                Verdict::Allowed => u64::MAX,
+                Verdict::Booked => u64::MAX - decision.delay(),
+                Verdict::Refused(_) => {
+                    decision.wait().map_or(0, |wait| (u64::MAX / 2).saturating_sub(wait).max(1))
+                }
+            };
+            let slack = u128::from(ease) << 64 | u128::from(decision.remaining());
             if binding.is_none_or(|(least, ..)| slack < least) {
                 binding = Some((slack, index, decision));
             }

@@ -44,7 +44,9 @@ pub(super) fn time_of(rule: &Rule, ticks: u64) -> u64 {
         per_period if per_period == rule.period => ticks,
         0 => 0,
         per_period => {
-            saturate((u128::from(ticks) * u128::from(rule.period)).div_ceil(per_period.into()))
+            // Rounded up by hand: `div_ceil` would divide twice.
+            let scaled = u128::from(ticks) * u128::from(rule.period) + u128::from(per_period - 1);
+            saturate(scaled / u128::from(per_period))
         }
     }
 }

@@ -75,7 +75,7 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline(always)]
-    fn word(self) -> u64 {
+    pub fn word(self) -> u64 {
         let fields = [self.head, self.held, self.pending];
         fields.iter().fold(self.lap, |word, field| word << Self::width(self.rule) | field)
             & WORD_MAX
@@ -159,9 +159,9 @@ impl<'a> Cursor<'a> {
         })
     }
 
-    /// The word once [`stamps`](Self::stamps) are written.
+    /// The cursor once [`stamps`](Self::stamps) are written.
     #[inline(always)]
-    pub fn advanced(self) -> u64 {
+    pub fn advanced(self) -> Self {
         let run = self.run();
         let (lap, head) = if self.head + run == self.rule.scale {
             (self.lap + 1, 0)
@@ -169,7 +169,7 @@ impl<'a> Cursor<'a> {
             (self.lap, self.head + run)
         };
         let held = (self.held + run).min(self.rule.count);
-        Self { lap, head, held, pending: self.pending - run, ..self }.word()
+        Self { lap, head, held, pending: self.pending - run, ..self }
     }
 }
 

@@ -79,26 +79,17 @@ fn is_pending<M: Meter>(rule: &Rule, word: u64) -> bool {
 
 /// Writes a log's pending entries, until none is left or another thread takes over.
 #[inline(always)]
-fn write_pending(
-    mut entry: Entry<'_>,
-    ring: Ring<'_>,
-    mut usage: Usage,
-    stamp: impl Fn(u64) -> u64,
-) {
-    loop {
-        let cursor = Cursor::new(&usage.rule, usage.word);
-        let mut stamps = cursor.stamps(ring, usage.now);
-        if !cursor.is_pending()
-            || !stamps.all(|(position, word)| ring.store(position, word, &entry))
-        {
-            return;
+fn write_pending(mut entry: Entry<'_>, ring: Ring<'_>, usage: Usage, stamp: impl Fn(u64) -> u64) {
+    let mut cursor = Cursor::new(&usage.rule, usage.word);
+    while cursor.is_pending() {
+        for (position, word) in cursor.stamps(ring, usage.now) {
+            if !ring.store(position, word, &entry) {
+                return;
+            }
         }
-        drop(stamps);
-        usage.word = cursor.advanced();
-        match entry.replace(stamp(usage.word)) {
-            Some(advanced) => entry = advanced,
-            None => return,
-        }
+        cursor = cursor.advanced();
+        let Some(advanced) = entry.replace(stamp(cursor.word())) else { return };
+        entry = advanced;
     }
 }
 

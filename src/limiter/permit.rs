@@ -22,11 +22,13 @@ use crate::{Decision, Error};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "hold the request back for the permit's delay"]
+// The decision comes first so that it lies in one place in both halves of a `reserve`'s result.
+#[repr(C)]
 pub struct Permit {
+    decision: Decision,
     limiter: Limiter,
     hash: u64,
     cost: u64,
-    decision: Decision,
 }
 
 impl Permit {
