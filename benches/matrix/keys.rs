@@ -7,7 +7,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use rand_distr::Zipf;
 
-use crate::race::{cores, stream_length};
+use crate::race::cores;
 
 pub trait BenchKey: nanolimit::Key + Clone + Eq + Hash + Send + Sync + 'static {}
 impl<K: nanolimit::Key + Clone + Eq + Hash + Send + Sync + 'static> BenchKey for K {}
@@ -56,7 +56,7 @@ impl Traffic {
 
     /// Keys made ahead of time and read in order, so that fetching one costs next to nothing.
     pub fn stream<K>(self, key: impl Fn(u64) -> K) -> Vec<K> {
-        let length = if self.keys() <= 1_000 { 10_000 * cores() } else { stream_length(cores()) };
+        let length = if self.keys() <= 1_000 { 10_000 * cores() } else { 4_000_000 };
         let mut rng = StdRng::seed_from_u64(self.keys());
         let zipf = Zipf::new(self.keys() as f64, 1.0).expect("a valid distribution");
         let mut next = || match self {

@@ -4,10 +4,13 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::Instant;
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 5;
 
-/// The checks that each thread makes in one round.
-const CHECKS: usize = 100_000;
+/// The checks that each of `threads` makes in one round: enough to win the cache back from the
+/// contender that went before.
+fn checks_each(threads: usize) -> usize {
+    2_000_000 / threads.max(2)
+}
 
 /// Makes one check for each key, and counts those that were allowed.
 pub type Contender<'a, K> = Box<dyn Fn(&[K]) -> usize + Sync + 'a>;
@@ -43,7 +46,7 @@ pub fn thread_counts() -> Vec<usize> {
 
 /// How many keys a race on `threads` reads before it starts its stream again.
 pub fn stream_length(threads: usize) -> usize {
-    ROUNDS * CHECKS * threads
+    ROUNDS * checks_each(threads) * threads
 }
 
 /// Each contender's median time for a check, in nanoseconds, with `threads` sharing `stream`.
@@ -84,8 +87,8 @@ fn time_round<K: Sync>(
     verdict: Verdict,
 ) -> f64 {
     let time = |stream: &[K]| {
-        let length = stream.len().min(CHECKS);
-        let repeats = CHECKS / length;
+        let length = stream.len().min(checks_each(streams.len()));
+ let repeats = checks_each(streams.len()) / length;
         let slices = stream.chunks_exact(length).cycle().skip(round * repeats).take(repeats);
         let start = Instant::now();
         let allowed: usize = slices.map(contender).sum();
