@@ -1,0 +1,38 @@
+//! Stands in for `src/platform`: a table of three one-slot buckets, and atomics that can be scheduled.
+
+#[path = "../../src/platform/scan.rs"]
+mod scan;
+
+// Checks never take a lock, and no race has two threads that do.
+pub(crate) use std::sync::Mutex;
+
+pub(crate) use scan::matching;
+
+pub(crate) use crate::atomic::{AtomicU64, fence};
+
+pub(crate) const SLOTS: usize = 1;
+pub(crate) const SPARE_BUCKETS: usize = 0;
+pub(crate) const BAN_GROUPS: usize = 1;
+
+/// Never yields, so a thread that waits for another runs out of operations and fails its race.
+pub(crate) struct Backoff;
+
+impl Backoff {
+    pub fn new() -> Self {
+        Self
+    }
+
+    pub fn spin(&self) {}
+}
+
+pub(crate) fn resident<T: Default>(len: usize) -> Option<Box<[T]>> {
+    Some(std::iter::repeat_with(T::default).take(len).collect())
+}
+
+pub(crate) use resident as zeroed_on_demand;
+
+pub(crate) fn prefetch<T>(_: &T) {}
+
+pub(crate) fn hash_seed() -> ahash::RandomState {
+    ahash::RandomState::with_seeds(1, 2, 3, 4)
+}

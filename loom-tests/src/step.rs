@@ -1,0 +1,96 @@
+//! What a thread can do in a race.
+
+use std::time::Duration;
+
+use crate::limiter::{Limiter, check_all};
+use crate::span::SECOND;
+use crate::{Clock, Decision, Quota, clock};
+
+/// One call on the limiter or its clock. A key is a letter, and times are in seconds.
+///
+/// A decision answers `pass`, or its reason: `limited`, `full`, `blocked` or `toolarge`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Step {
+    /// Answers with the decision.
+    Check(char),
+    /// A check with a cost.
+    Spend(char, u64),
+    /// A check through `check_batch`, which reads the clock before it looks the key up.
+    Batch(char),
+    /// A `check_all` of two keys.
+    Both(char, char),
+    /// Reserves one unit, and answers with its delay, such as `30s`.
+    Book(char),
+    /// Reserves nothing, and settles for this many units.
+    Overrun(char, u64),
+    /// Gives one unit back.
+    Refund(char),
+    Reset(char),
+    /// Bans the key for an hour. Answers `banned` or `full`.
+    Ban(char),
+    /// Sets the quota to this many a minute.
+    SetQuota(u64),
+    /// Moves the clock.
+    Advance(u64),
+    /// Sets how far behind this thread's clock is.
+    Lag(u64),
+    /// Answers with the units that the key has left.
+    Left(char),
+    /// Answers with the number of live entries, such as `3-live`.
+    Live,
+    /// Answers with the limiter's quota.
+    ReadQuota,
+}
+
+#[derive(Clone)]
+pub(crate) struct World {
+    pub limiter: Limiter,
+    pub clock: Clock,
+}
+
+impl World {
+    /// The answers to `steps`, between spaces.
+    pub fn run(&self, steps: &[Step]) -> String {
+        steps.iter().filter_map(|&step| self.answer(step)).collect::<Vec<_>>().join(" ")
+    }
+
+    fn answer(&self, step: Step) -> Option<String> {
+        const HOUR: Duration = Duration::from_secs(3_600);
+        let Self { limiter, clock } = self;
+        match step {
+            Step::Check(key) => return verdict(limiter.check(key)),
+            Step::Spend(key, cost) => return verdict(limiter.key(key).cost(cost).check()),
+            Step::Batch(key) => {
+                let mut decisions = Vec::new();
+                limiter.check_batch(&[key], &mut decisions);
+                return verdict(decisions[0]);
+            }
+            Step::Both(one, other) => {
+                return verdict(check_all([limiter.key(one), limiter.key(other)]));
+            }
+            Step::Book(key) => {
+                let permit = limiter.key(key).reserve(HOUR);
+                return permit.map_or_else(verdict, |permit| Some(format!("{:?}", permit.delay())));
+            }
+            Step::Ban(key) => {
+                return Some(limiter.key(key).block_for(HOUR).map_or("full", |()| "banned").into());
+            }
+            Step::Left(key) => return Some(limiter.key(key).peek().remaining().to_string()),
+            Step::Live => return Some(format!("{}-live", limiter.stats().live_keys)),
+            Step::ReadQuota => return Some(limiter.quota().to_string()),
+            Step::Overrun(key, units) => {
+                limiter.key(key).cost(0).reserve(Duration::ZERO).unwrap().settle(units).unwrap();
+            }
+            Step::Refund(key) => limiter.key(key).refund(),
+            Step::Reset(key) => limiter.key(key).reset(),
+            Step::SetQuota(count) => limiter.set_quota(Quota::per_minute(count)).unwrap(),
+            Step::Advance(seconds) => clock.advance(seconds * SECOND),
+            Step::Lag(seconds) => clock::lag(seconds * SECOND),
+        }
+        None
+    }
+}
+
+fn verdict(decision: Decision) -> Option<String> {
+    Some(decision.reason().map_or("pass".into(), |reason| format!("{reason:?}").to_lowercase()))
+}

@@ -1,0 +1,82 @@
+//! `set_quota` while checks go on.
+
+use super::*;
+
+#[test]
+fn a_charge_survives_a_change_of_quota() {
+    for algorithm in [TokenBucket, FixedWindow, SlidingCounter] {
+        Race::new(algorithm, 2)
+            .given([Advance(90), Check('a')])
+            .thread([SetQuota(5)])
+            .thread([Check('a')])
+            .then([Left('a')])
+            .ends_in(["pass => 3"]);
+    }
+}
+
+#[test]
+fn a_check_is_held_to_the_old_quota_or_the_new() {
+    for algorithm in [TokenBucket, SlidingLog] {
+        Race::new(algorithm, 3)
+            .given([Advance(90), Check('a')])
+            .thread([SetQuota(2)])
+            .thread([Spend('a', 2)])
+            .then([Left('a')])
+            .ends_in(["pass => 0", "limited => 1"]);
+    }
+}
+
+/// A value that the sweep missed would be read in the wrong units after the next change.
+#[test]
+fn a_first_request_does_not_slip_past_the_sweep() {
+    Race::new(TokenBucket, 2)
+        .given([Advance(90)])
+        .thread([SetQuota(3)])
+        .thread([Check('a')])
+        .then([SetQuota(5), Left('a')])
+        .ends_in(["pass => 4"]);
+}
+
+/// The second change overwrites the very words that the reader set out to read.
+#[test]
+fn a_rule_is_never_read_torn() {
+    Race::new(FixedWindow, 2)
+        .thread([SetQuota(3), SetQuota(5)])
+        .thread([ReadQuota])
+        .then([ReadQuota])
+        .stale_preemptions(1)
+        .ends_in(["2/min => 5/min", "3/min => 5/min", "5/min => 5/min"]);
+}
+
+#[test]
+fn a_check_stalled_across_two_changes_is_counted_once() {
+    Race::new(TokenBucket, 2)
+        .given([Advance(90), Check('a')])
+        .thread([SetQuota(3), SetQuota(5)])
+        .thread([Check('a')])
+        .then([Left('a')])
+        .stale_preemptions(None)
+        .ends_in(["pass => 3"]);
+}
+
+/// Spending above the new limit is cut to it, so at the end the key has spent one unit, or two.
+#[test]
+fn a_log_charge_stalled_across_two_changes_is_cut_to_the_new_limit() {
+    Race::new(SlidingLog, 5)
+        .given([Check('a')])
+        .thread([SetQuota(3), SetQuota(2)])
+        .thread([Spend('a', 4)])
+        .then([Left('a'), SetQuota(5), Left('a')])
+        .stale_preemptions(None)
+        .ends_in(["pass => 0 3", "toolarge => 1 4"]);
+}
+
+#[test]
+fn a_newcomer_judges_tenants_by_the_rule_that_they_are_written_in() {
+    Race::new(TokenBucket, 1)
+        .given([Advance(90), Ban('x'), Ban('y'), Check('a')])
+        .thread([SetQuota(5)])
+        .thread([Check('b')])
+        .then([Left('a')])
+        .ends_in(["full => 4"]);
+}

@@ -1,0 +1,81 @@
+//! A new key takes over the slot of an idle one.
+
+use super::*;
+
+#[test]
+fn a_slot_goes_to_its_returning_tenant_or_to_the_newcomer() {
+    for algorithm in [TokenBucket, SlidingLog, SlidingCounter] {
+        crowded(algorithm, "a", "xy")
+            .thread([Check('a')])
+            .thread([Check('b')])
+            .then([Check('a'), Check('b')])
+            .stale_preemptions(2)
+            .ends_in(["pass | full => limited full", "full | pass => full limited"]);
+    }
+}
+
+#[test]
+fn a_tenant_that_loses_its_slot_finds_another() {
+    // One of the two has the slot that `b` likes best.
+    for tenant in ['y', 'z'] {
+        crowded(TokenBucket, "yz", "x")
+            .thread([Check(tenant)])
+            .thread([Check('b')])
+            .then([Check(tenant), Check('b')])
+            .ends_in(["pass | pass => limited limited"]);
+    }
+}
+
+#[test]
+fn one_of_two_newcomers_gets_the_only_idle_slot() {
+    crowded(TokenBucket, "z", "xy")
+        .thread([Check('a')])
+        .thread([Check('b')])
+        .then([Check('a'), Check('b')])
+        .stale_preemptions(2)
+        .ends_in(["pass | full => limited full", "full | pass => full limited"]);
+}
+
+#[test]
+fn two_threads_with_one_new_key_against_a_third() {
+    crowded(TokenBucket, "yz", "x")
+        .thread([Check('a')])
+        .thread([Check('a')])
+        .thread([Check('b')])
+        .then([Check('a'), Check('b')])
+        .stale_preemptions(None)
+        .ends_in([
+            "pass | limited | pass => limited limited",
+            "limited | pass | pass => limited limited",
+        ]);
+}
+
+#[test]
+fn a_refund_never_lands_on_the_next_tenant() {
+    // The newcomer's first value is the very one that the stalled refund expects to find.
+    crowded(FixedWindow, "", "axy")
+        .thread([Refund('a')])
+        .thread([Refund('a'), Check('b')])
+        .then([Check('b')])
+        .ends_in(["pass => limited"]);
+}
+
+#[test]
+fn a_reset_never_lands_on_the_next_tenant() {
+    crowded(FixedWindow, "", "axy")
+        .thread([Reset('a')])
+        .thread([Reset('a'), Check('b')])
+        .then([Check('b')])
+        .ends_in(["pass => limited"]);
+}
+
+#[test]
+fn a_refund_or_a_reset_of_an_idle_key_spares_the_newcomer() {
+    for step in [Refund('a'), Reset('a')] {
+        crowded(TokenBucket, "a", "xy")
+            .thread([step])
+            .thread([Check('b')])
+            .then([Check('b')])
+            .ends_in(["pass => limited"]);
+    }
+}
