@@ -1,0 +1,275 @@
+//! The steps of a history. Each does one thing to the limiter and to the model, and compares.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use nanolimit::{Algorithm, Decision, Permit, Reason, check_all, reserve_all};
+use rand::Rng;
+
+use super::account::Figures;
+use super::{Held, KEYS, World};
+use crate::support::{nanos, ns};
+
+pub const ALL: &[fn(&mut World)] = &[
+    World::jump,
+    World::go_back,
+    World::peek,
+    World::retry,
+    World::drain,
+    World::batch,
+    World::reserve,
+    World::settle,
+    World::refund,
+    World::several,
+    World::set_quota,
+    World::ban,
+    World::reset,
+    World::count_live_keys,
+    #[cfg(feature = "tokio")]
+    World::wait,
+];
+
+impl World {
+    pub(super) fn check(&mut self) {
+        let (account, cost) = self.any_request();
+        let _ = self.check_one(account, cost);
+    }
+
+    fn check_one(&mut self, account: usize, cost: u64) -> Decision {
+        self.note(format!("#{account} checks {cost}"));
+        let (limiter, key) = self.handle(account);
+        let decision = limiter.key(key).cost(cost).check();
+        assert_eq!(Figures::from(decision), self.accounts[account].check(self.now, cost));
+        decision
+    }
+
+    fn peek(&mut self) {
+        let (account, cost) = self.any_request();
+        self.note(format!("#{account} peeks at {cost}"));
+        let (limiter, key) = self.handle(account);
+        let decision = limiter.key(key).cost(cost).peek();
+        assert_eq!(Figures::from(decision), self.accounts[account].peek(self.now, cost));
+    }
+
+    /// A retry passes at the time given, and not a nanosecond sooner.
+    fn retry(&mut self) {
+        let (account, cost) = self.any_request();
+        if let Some(wait) = self.check_one(account, cost).retry_after() {
+            self.move_to(self.now + nanos(wait) - 1);
+            assert!(!self.check_one(account, cost).is_allowed());
+            self.move_to(self.now + 1);
+            assert!(self.check_one(account, cost).is_allowed());
+        }
+    }
+
+    /// Exactly `remaining` more units pass.
+    fn drain(&mut self) {
+        let (account, cost) = self.any_request();
+        let remaining = self.check_one(account, cost).remaining();
+        assert!(!self.check_one(account, remaining + 1).is_allowed());
+        assert!(remaining == 0 || self.check_one(account, remaining).is_allowed());
+        assert!(!self.check_one(account, 1).is_allowed());
+    }
+
+    fn batch(&mut self) {
+        let length = self.rng.random_range(0..5);
+        let keys: Vec<usize> = (0..length).map(|_| self.rng.random_range(0..KEYS)).collect();
+        self.note(format!("a batch of {keys:?}"));
+        let mut decisions = Vec::new();
+        self.rig.check_batch(&keys, &mut decisions);
+        let expected = keys.iter().map(|&key| self.accounts[key].check(self.now, 1));
+        assert_eq!(
+            Vec::from_iter(decisions.into_iter().map(Figures::from)),
+            Vec::from_iter(expected)
+        );
+    }
+
+    fn reserve(&mut self) {
+        let ((account, cost), max_wait) = (self.any_request(), self.any_span());
+        self.note(format!("#{account} reserves {cost} within {max_wait}"));
+        let (limiter, key) = self.handle(account);
+        let result = limiter.key(key).cost(cost).reserve(ns(max_wait));
+        let offer = self.accounts[account].offer(self.now, cost, max_wait);
+        assert_eq!(
+            result.as_ref().map(|permit| nanos(permit.delay())).map_err(|&refusal| refusal.into()),
+            offer
+        );
+        if let (Ok(permit), Ok(delay)) = (result, offer) {
+            let expected = self.accounts[account].accept(self.now, cost, delay);
+            assert_eq!(Figures::from(permit.decision()), expected);
+            self.hold(permit, account, cost);
+        }
+    }
+
+    fn hold(&mut self, permit: Permit, account: usize, cost: u64) {
+        let era = self.accounts[account].meter.era(self.now);
+        self.permits.push(Held { permit, account, cost, era });
+    }
+
+    fn settle(&mut self) {
+        let newness = self.rng.random_range(1..=3);
+        let Some(index) = self.permits.len().checked_sub(newness) else { return };
+        let Held { permit, account, cost, era } = self.permits.remove(index);
+        let most = if self.rng.random() { cost } else { cost + 12 };
+        let actual = self.rng.random_range(0..=most);
+        self.before_correction();
+        self.note(format!("#{account} settles {cost} as {actual}"));
+        permit.settle(actual).unwrap();
+        let model = &mut self.accounts[account];
+        if actual > cost {
+            model.meter.charge(self.now, actual - cost);
+        } else if model.meter.era(self.now) == era {
+            model.refund(self.now, cost - actual);
+        }
+    }
+
+    fn refund(&mut self) {
+        let (account, cost) = self.any_request();
+        self.before_correction();
+        self.note(format!("#{account} refunds {cost}"));
+        let (limiter, key) = self.handle(account);
+        limiter.key(key).cost(cost).refund();
+        self.accounts[account].refund(self.now, cost);
+    }
+
+    /// `check_all` or `reserve_all`.
+    fn several(&mut self) {
+        let length = self.rng.random_range(1..=3);
+        let parts: Vec<_> = (0..length).map(|_| self.any_request()).collect();
+        let max_wait = self.rng.random::<bool>().then(|| self.any_span());
+        self.note(format!("all of {parts:?} within {max_wait:?}"));
+
+        let mut totals = BTreeMap::<usize, u64>::new();
+        parts.iter().for_each(|&(account, cost)| *totals.entry(account).or_default() += cost);
+        let offer = |(&account, &total): (&usize, &u64)| {
+            (account, self.accounts[account].offer(self.now, total, max_wait.unwrap_or(0)))
+        };
+        let offers: BTreeMap<_, _> = totals.iter().map(offer).collect();
+        let delay = offers.values().try_fold(0, |longest, offer| Some(offer.ok()?.max(longest)));
+        let figures = |(account, offer): (usize, Result<u64, Figures>)| match (offer, delay) {
+            (Ok(own), Some(_)) => {
+                Some((account, self.accounts[account].accept(self.now, totals[&account], own)))
+            }
+            _ => Some((account, offer.err()?)),
+        };
+        let candidates: BTreeMap<_, _> = offers.into_iter().filter_map(figures).collect();
+
+        let handles: Vec<_> = parts.iter().map(|&(account, _)| self.handle(account)).collect();
+        let requests =
+            handles.iter().zip(&parts).map(|((limiter, key), part)| limiter.key(key).cost(part.1));
+        let result = match max_wait {
+            Some(max_wait) => reserve_all(requests, ns(max_wait)),
+            None => Err(check_all(requests)),
+        };
+        match result {
+            Ok(permits) => {
+                let delays: Vec<_> = permits.iter().map(|p| Some(nanos(p.delay()))).collect();
+                assert_eq!(delays, vec![delay; parts.len()]);
+            }
+            Err(decision) => {
+                assert_eq!(decision.is_allowed(), delay.is_some());
+                let binding = Figures::from(decision);
+                assert_eq!(Some(&binding), candidates.get(&parts[decision.index()].0));
+                assert_eq!(Some(tightness(&binding)), candidates.values().map(tightness).max());
+            }
+        }
+    }
+
+    pub(super) fn set_quota(&mut self) {
+        self.before_correction();
+        let algorithm = self.rig.algorithm();
+        let period = nanos(self.first_quota.period());
+        let is_in_debt = |key: usize| !self.accounts[key].meter.is_idle(self.now + period);
+        // A log keeps debt as times and not as units, so it has no exact value under a new count.
+        if algorithm == Algorithm::SlidingLog && (0..KEYS).any(is_in_debt) {
+            return;
+        }
+        // Nor has a place in a queue that now moves at another pace.
+        if algorithm == Algorithm::LeakyBucket {
+            self.permits.retain(|held| held.account >= KEYS);
+        }
+        let quota = self.any_quota();
+        self.note(format!("the quota becomes {quota}"));
+        self.rig.set_quota(quota).unwrap();
+        self.accounts[..KEYS].iter_mut().for_each(|account| account.set_quota(self.now, quota));
+    }
+
+    fn ban(&mut self) {
+        let ((account, _), span) = (self.any_request(), self.any_span() + 1);
+        self.note(format!("#{account} is banned for {span}"));
+        let (limiter, key) = self.handle(account);
+        limiter.key(key).block_for(ns(span)).unwrap();
+        let end = self.accounts[key].banned_until.max(self.now + span);
+        self.set_ban(key, end);
+    }
+
+    fn reset(&mut self) {
+        let (account, _) = self.any_request();
+        self.note(format!("#{account} is reset"));
+        let (limiter, key) = self.handle(account);
+        limiter.key(key).reset();
+        self.accounts[account].reset();
+        self.set_ban(key, 0);
+    }
+
+    fn set_ban(&mut self, key: usize, end: u64) {
+        self.accounts[key..].iter_mut().step_by(KEYS).for_each(|model| model.banned_until = end);
+    }
+
+    fn count_live_keys(&mut self) {
+        self.note("stats".into());
+        let owing = self.accounts.iter().filter(|account| !account.meter.is_idle(self.now));
+        let banned = self.accounts[..KEYS].iter().filter(|account| self.now < account.banned_until);
+        assert_eq!(self.rig.stats().live_keys, owing.count() + banned.count());
+    }
+
+    /// A wait that is refused, passes at once, is cancelled, or ends on the nanosecond.
+    #[cfg(feature = "tokio")]
+    fn wait(&mut self) {
+        use crate::support::{BUCKETS, poll};
+
+        let ((account, cost), max_wait) = (self.any_request(), self.any_span());
+        self.note(format!("#{account} waits for {cost} within {max_wait}"));
+        let (limiter, key) = self.handle(account);
+        let mut waiter = Box::pin(limiter.key(key).cost(cost).wait(ns(max_wait)));
+        let polled = poll(&mut waiter);
+
+        let (start, queues) = (self.now, BUCKETS.contains(&limiter.algorithm()));
+        let offer = self.accounts[account].offer(start, cost, max_wait);
+        let delay = match offer {
+            Ok(delay) => delay,
+            Err(Figures { reason, retry_after: Some(delay), .. })
+                if delay <= max_wait && (!queues || reason == Some(Reason::Blocked)) =>
+            {
+                delay
+            }
+            Err(refusal) => {
+                return assert_eq!(Figures::from(polled.unwrap().unwrap_err()), refusal);
+            }
+        };
+        assert_eq!(polled.is_some(), delay == 0);
+        if delay > 0 && self.rng.random() {
+            return self.note("and gives up".into());
+        }
+        let permit = polled.unwrap_or_else(|| {
+            self.move_to(start + delay - 1);
+            assert!(poll(&mut waiter).is_none());
+            self.move_to(start + delay);
+            poll(&mut waiter).unwrap()
+        });
+        let permit = permit.unwrap();
+        assert!(permit.delay().is_zero() && permit.decision().is_allowed());
+        let charged_at = if offer.is_ok() { start } else { self.now };
+        self.accounts[account].accept(charged_at, cost, self.now - charged_at);
+        self.hold(permit, account, cost);
+    }
+}
+
+/// The limit that binds has the longest wait or, if all pass, the least remaining.
+fn tightness(figures: &Figures) -> (u64, Reverse<u64>) {
+    match figures.reason {
+        None => (0, Reverse(figures.remaining)),
+        Some(Reason::TooLarge) => (u64::MAX, Reverse(0)),
+        Some(_) => (figures.retry_after.unwrap(), Reverse(0)),
+    }
+}

@@ -1,0 +1,115 @@
+//! Memory is fixed when a limiter is built.
+
+use std::hint::black_box;
+use std::net::Ipv6Addr;
+use std::time::Duration;
+
+use nanolimit::{Algorithm, Clock, Limiter, Quota, WhenFull, check_all};
+
+use crate::hooks::{Heap, measure};
+
+const A_FEW_KIB: usize = 8 << 10;
+
+#[test]
+fn the_allocator_counts() {
+    let (_kept, heap) = measure(|| black_box(vec![1u8; 100]));
+    assert_eq!(heap, Heap { allocations: 1, bytes: 100 });
+}
+
+fn build(algorithm: Algorithm, quota: Quota, capacity: usize) -> Limiter {
+    Limiter::builder(quota, capacity).algorithm(algorithm).clock(Clock::manual()).build().unwrap()
+}
+
+#[test]
+fn a_key_of_capacity_takes_at_most_28_bytes_and_stats_says_so() {
+    // The first limiter in a process also sets up the source of hash seeds, for good.
+    build(Algorithm::TokenBucket, Quota::per_minute(100), 1);
+    for &algorithm in Algorithm::ALL.iter().filter(|&&each| each != Algorithm::SlidingLog) {
+        for capacity in [1, 10, 1_000, 20_000, 79_000, 400_000] {
+            let (limiter, heap) = measure(|| build(algorithm, Quota::per_minute(100), capacity));
+            let (bytes, reported) = (heap.bytes as usize, limiter.stats().bytes);
+            assert!(bytes <= 28 * capacity + A_FEW_KIB, "{algorithm}: {bytes} for {capacity}");
+            assert!(
+                bytes.abs_diff(reported) <= 512,
+                "{algorithm}: {bytes}, reported as {reported}"
+            );
+            assert_eq!(measure(|| drop(limiter)).1.bytes, -heap.bytes);
+        }
+    }
+}
+
+#[test]
+fn a_log_adds_eight_bytes_an_entry_for_each_slot_and_stats_says_so() {
+    let (count, capacity) = (100, 10_000);
+    let plain = build(Algorithm::TokenBucket, Quota::per_minute(count), capacity).stats().bytes;
+    let (log, heap) = measure(|| build(Algorithm::SlidingLog, Quota::per_minute(count), capacity));
+    // A slot is two words.
+    assert!(heap.bytes as usize <= plain + plain / 16 * 8 * count as usize);
+    assert!((heap.bytes as usize).abs_diff(log.stats().bytes) <= 512);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_logs_rings_become_resident_only_once_used() {
+    let log = build(Algorithm::SlidingLog, Quota::per_minute(10_000), 5_000);
+    assert!((0..100).all(|key| log.check(key).is_allowed()));
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    let resident = line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10;
+    assert!(resident < log.stats().bytes / 2, "{resident} of {}", log.stats().bytes);
+}
+
+/// New keys and known ones, admitted, limited, banned, evicted and refused for room.
+#[test]
+fn no_verb_allocates() {
+    let long_key = "k".repeat(200);
+    for &algorithm in Algorithm::ALL {
+        for policy in [WhenFull::Deny, WhenFull::EvictLightest] {
+            let builder = Limiter::builder(Quota::per_day(3), 100).algorithm(algorithm);
+            let limiter = builder.when_full(policy).build().unwrap();
+            let plan = limiter.with_quota(Quota::per_day(2)).unwrap();
+            let mut decisions = Vec::with_capacity(100);
+            let ((), heap) = measure(|| {
+                limiter.key(7).block_for(Duration::MAX).unwrap();
+                limiter.key("settled").reserve(Duration::ZERO).unwrap().settle(9).unwrap();
+                for key in (0..2_000).map(|step| step / 4) {
+                    let decision = limiter.check(key);
+                    black_box((
+                        decision.remaining(),
+                        decision.retry_after(),
+                        decision.reset_after(),
+                    ));
+                    let _ = black_box(limiter.check((&long_key, Ipv6Addr::from_bits(key))));
+                    let _ =
+                        black_box(limiter.with_quota(Quota::per_day(2)).unwrap().key(key).peek());
+                    let four = [limiter.key(()), limiter.key(key), plan.key(key), plan.key(key)];
+                    let _ = black_box(check_all(four));
+                    plan.key(key).refund();
+                    limiter.key(()).reset();
+                }
+                limiter.check_batch(&[5; 100], &mut decisions);
+            });
+            assert_eq!(heap, Heap::default(), "{algorithm}, {policy}");
+        }
+    }
+}
+
+#[test]
+fn changing_the_quota_leaks_nothing_however_often() {
+    for &algorithm in Algorithm::ALL {
+        let limiter = build(algorithm, Quota::per_day(3_000), 10);
+        assert!(limiter.check("a").is_allowed());
+        let change = |count| limiter.set_quota(Quota::per_day(count)).unwrap();
+        assert_eq!(measure(|| (1..=3_000).for_each(change)).1.bytes, 0, "{algorithm}");
+        assert_eq!(limiter.key("a").cost(2_999).check().remaining(), 0, "{algorithm}");
+    }
+}
+
+#[test]
+fn stats_counts_the_memory_of_plans() {
+    let limiter = build(Algorithm::TokenBucket, Quota::per_day(1), 10);
+    let before = limiter.stats().bytes;
+    let add = |count| drop(limiter.with_quota(Quota::per_hour(count)).unwrap());
+    let ((), heap) = measure(|| (1..=1_000).for_each(add));
+    assert_eq!(limiter.stats().bytes - before, heap.bytes as usize);
+}
