@@ -33,9 +33,7 @@ fn run_row(row: &str, algorithm: Algorithm, traffic: Traffic, verdict: Verdict) 
         (Algorithm::TokenBucket, _) => peers::GENEROUS,
         // A leaky bucket allows a check only if the last has left.
         (Algorithm::LeakyBucket, _) => Quota::per_second(1_000_000_000),
-        (Algorithm::SlidingLog, _) if keys > 1_000 => {
-            Quota::per_hour(128)
-        }
+        (Algorithm::SlidingLog, _) if keys > 1_000 => Quota::per_hour(128),
         (Algorithm::SlidingLog, _) => {
             Quota::new(128 * crate::race::cores() as u64, Duration::from_millis(1))
         }

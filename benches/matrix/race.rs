@@ -88,7 +88,7 @@ fn time_round<K: Sync>(
 ) -> f64 {
     let time = |stream: &[K]| {
         let length = stream.len().min(checks_each(streams.len()));
- let repeats = checks_each(streams.len()) / length;
+        let repeats = checks_each(streams.len()) / length;
         let slices = stream.chunks_exact(length).cycle().skip(round * repeats).take(repeats);
         let start = Instant::now();
         let allowed: usize = slices.map(contender).sum();

@@ -57,9 +57,6 @@ impl Report {
         let usage = self.usage(rule, if is_charged { (self.granted - 1) * cost } else { 0 });
         let [_, fits_after, idle_after] = self.state.map(|time| time.saturating_mul(MICROSECOND));
         let summary = match rule.algorithm {
-            Algorithm::SlidingLog if is_charged => {
-                Summary { usage, fits_after: 0, idle_after: usage.now + rule.period }
-            }
             Algorithm::SlidingLog => Summary { usage, fits_after, idle_after },
             _ => usage.into(),
         };

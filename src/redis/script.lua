@@ -247,7 +247,10 @@ local function log(count, period, debt_cap)
     local idle_at = held > 0 and leaves(key, 1) or 0
 
     local granted, stamps = 0, {}
-    if verb == OVERDRAW then
+    if units == 0 and held == count and idle_at - period > now then
+      -- In debt, even a cost of nothing waits.
+      return 0, held, idle_at - period, idle_at
+    elseif verb == OVERDRAW then
       stamps = stamp(key, held, idle_at - period, units)
       granted = #stamps
     elseif verb == PEEK then

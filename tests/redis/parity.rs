@@ -1,0 +1,304 @@
+//! Seeded timelines, played to the in-process limiter and to Redis.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use nanolimit::redis::{self, RedisLimiter, RedisPermit, WhenDown};
+use nanolimit::{Algorithm, Clock, Decision, Limiter, Permit, Quota};
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+use crate::connect_with;
+use crate::server::{Cluster, Server};
+
+/// A day in 2027, where Unix nanoseconds are far beyond a double.
+const TODAY: Duration = Duration::from_secs(1_800_000_000);
+
+const WINDOWS: &[&str] = &["1/s", "5/s", "7/min", "60/min", "3/7ms", "1000/day", "12/year", "0/s"];
+
+fn quotas(algorithm: Algorithm) -> Vec<&'static str> {
+    let own: &[&str] = match algorithm {
+        Algorithm::TokenBucket | Algorithm::LeakyBucket => &[
+            "3/2s burst 5",
+            "7/333333333ns burst 20",
+            "600000000/s",
+            "999999937/s burst 3",
+            "13/51day burst 1000",
+            "7/20year",
+            "3/s burst 90000000000000001",
+        ],
+        Algorithm::FixedWindow => &["1000000000/s", "4503599627370495/year", "3/5us"],
+        // These round the previous window.
+        Algorithm::SlidingCounter => &["100000/s", "4194303/s", "123456789012/day"],
+        _ => &["5000/min"],
+    };
+    [WINDOWS, own].concat()
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn one_server_decides_as_the_local_limiter_does() {
+    let server = Server::start();
+    let seeds = std::env::var("NANOLIMIT_SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        play_all(&server.url(), seed, 400).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_cluster_decides_as_the_local_limiter_does() {
+    let cluster = Cluster::start();
+    play_all(&cluster.url(), 1_000, 100).await;
+}
+
+async fn play_all(url: &str, seed: u64, moves: usize) {
+    let mut rng = StdRng::seed_from_u64(seed);
+    for &algorithm in Algorithm::ALL {
+        for quota in quotas(algorithm) {
+            let mut timeline = Timeline::new(url, algorithm, quota, rng.random()).await;
+            for _ in 0..moves {
+                timeline.play().await;
+            }
+        }
+    }
+}
+
+struct Timeline {
+    local: Limiter,
+    shared: RedisLimiter,
+    clock: Clock,
+    start: Duration,
+    elapsed: Duration,
+    permits: Vec<(Permit, RedisPermit)>,
+    rng: StdRng,
+    story: Vec<String>,
+}
+
+impl Timeline {
+    async fn new(url: &str, algorithm: Algorithm, quota: &str, seed: u64) -> Self {
+        let name = format!("{algorithm} {quota}, seed {seed}");
+        let quota: Quota = quota.parse().unwrap();
+        // A local bucket counts its ticks from when it is built, and Redis from the epoch.
+        let unit =
+            quota.period().as_nanos() * if quota.period().subsec_nanos() == 0 { 1 } else { 1_000 };
+        let start = Duration::from_nanos((TODAY.as_nanos() / unit * unit) as u64);
+        let clock = Clock::manual();
+        clock.set(start);
+        let store = connect_with(url, &clock).await;
+        Self {
+            local: Limiter::builder(quota, 100)
+                .algorithm(algorithm)
+                .clock(clock.clone())
+                .build()
+                .unwrap(),
+            shared: RedisLimiter::new(&store, &name, algorithm, quota, WhenDown::Deny).unwrap(),
+            clock,
+            start,
+            elapsed: Duration::ZERO,
+            permits: Vec::new(),
+            rng: StdRng::seed_from_u64(seed),
+            story: vec![name],
+        }
+    }
+
+    fn cost(&mut self) -> u64 {
+        let burst = self.local.quota().burst_size();
+        let any = self.rng.random_range(0..=burst);
+        *[0, 1, 1, 1, 2, any, any, any / 3, burst, burst + 1, u64::MAX]
+            .choose(&mut self.rng)
+            .unwrap()
+    }
+
+    fn span(&mut self) -> Duration {
+        let quota = self.local.quota();
+        let period = quota.period().min(Duration::from_secs(40 * 86_400));
+        let unit = period.div_f64(quota.count().max(1) as f64);
+        let scale = *[period, period / 4, unit, unit].choose(&mut self.rng).unwrap();
+        scale.mul_f64(
+            *[1.0, 2.0, self.rng.random(), self.rng.random()].choose(&mut self.rng).unwrap(),
+        )
+    }
+
+    /// Redis's clock counts microseconds.
+    fn go_to(&mut self, elapsed: Duration) {
+        let elapsed = elapsed.min(Duration::from_secs(20 * 365 * 86_400));
+        self.elapsed = Duration::from_micros(elapsed.as_nanos().div_ceil(1_000) as u64);
+        self.clock.set(self.start + self.elapsed);
+    }
+
+    /// A repeated refusal keeps some figures as they were, so where those would show, void it.
+    async fn void_refusals(&self) {
+        for key in 0..2 {
+            self.shared.key(key).block_for(Duration::ZERO).await.unwrap();
+        }
+    }
+
+    #[track_caller]
+    fn agree<T: PartialEq + std::fmt::Debug>(&self, local: T, shared: T) {
+        let recent = &self.story[self.story.len().saturating_sub(25).max(1)..];
+        assert_eq!(local, shared, "{}\n{}", self.story[0], recent.join("\n"));
+    }
+
+    async fn play(&mut self) {
+        let (key, cost, span) = (self.rng.random_range(0..2), self.cost(), self.span());
+        let (other_key, other_cost) = (self.rng.random_range(0..2), self.cost());
+        let verb = *[
+            "check",
+            "check",
+            "check",
+            "crowd",
+            "peek",
+            "reserve",
+            "reserve",
+            "settle",
+            "settle",
+            "refund",
+            "cancel",
+            "all",
+            "reserve all",
+            "advance",
+            "advance",
+            "advance",
+            "retry",
+            "rare",
+        ]
+        .choose(&mut self.rng)
+        .unwrap();
+        self.story.push(format!(
+            "{:?}: {verb}, key {key} cost {cost} span {span:?}, then key {other_key} cost {other_cost}",
+            self.elapsed,
+        ));
+        let limiters = (self.local.clone(), self.shared.clone());
+        let (local, shared) = (limiters.0.key(key).cost(cost), limiters.1.key(key).cost(cost));
+        let locals = [local, limiters.0.key(other_key).cost(other_cost)];
+        let shareds = [shared.clone(), limiters.1.key(other_key).cost(other_cost)];
+        if verb == "all" || self.local.algorithm() == Algorithm::SlidingLog {
+            self.void_refusals().await;
+        }
+
+        match verb {
+            "check" => self.agree(figures(local.check()), figures(shared.check().await)),
+            "peek" => self.agree(figures(local.peek()), figures(shared.peek().await)),
+            "crowd" => {
+                for decision in join_all([(); 5].map(|()| shared.clone().check())).await {
+                    self.agree(figures(local.check()), figures(decision));
+                }
+            }
+            "all" => {
+                self.agree(
+                    figures(nanolimit::check_all(locals)),
+                    figures(redis::check_all(shareds).await),
+                );
+            }
+            "reserve" => {
+                let (local, shared) = (local.reserve(span), shared.reserve(span).await);
+                self.keep(local.map(|permit| vec![permit]), shared.map(|permit| vec![permit]));
+            }
+            "reserve all" => {
+                self.keep(
+                    nanolimit::reserve_all(locals, span),
+                    redis::reserve_all(shareds, span).await,
+                );
+            }
+            "settle" if !self.permits.is_empty() => {
+                let recent = self.permits.len().saturating_sub(3)..self.permits.len();
+                let (local, shared) = self.permits.remove(self.rng.random_range(recent));
+                let actual = if cost == u64::MAX && self.rng.random() {
+                    other_cost.saturating_mul(3)
+                } else {
+                    cost
+                };
+                self.agree(local.settle(actual), shared.settle(actual).await);
+            }
+            "refund" => {
+                local.refund();
+                shared.refund().await.unwrap();
+            }
+            "cancel" => self.cancel(local, shared, span, (other_key, other_cost)).await,
+            "advance" => self.go_to(self.elapsed + span),
+            // To the very instant that it fits, or the last one before.
+            "retry" => {
+                let early = Duration::from_micros(self.rng.random_range(0..2));
+                self.go_to(
+                    self.elapsed
+                        + local.peek().retry_after().unwrap_or_default().saturating_sub(early),
+                );
+                self.void_refusals().await;
+                self.agree(figures(local.check()), figures(shared.check().await));
+            }
+            "rare" => match self.rng.random_range(0..3) {
+                0 => {
+                    let span = Duration::from_micros(span.as_micros() as u64);
+                    self.agree(local.block_for(span), shared.block_for(span).await);
+                }
+                _ => {
+                    local.reset();
+                    shared.reset().await.unwrap();
+                }
+            },
+            _ => {}
+        }
+    }
+
+    fn keep(
+        &mut self,
+        local: Result<Vec<Permit>, Decision>,
+        shared: Result<Vec<RedisPermit>, Decision>,
+    ) {
+        self.agree(
+            local.as_ref().err().copied().map(figures),
+            shared.as_ref().err().copied().map(figures),
+        );
+        for (local, shared) in local.into_iter().flatten().zip(shared.into_iter().flatten()) {
+            self.agree(
+                (local.delay(), figures(local.decision())),
+                (shared.delay(), figures(shared.decision())),
+            );
+            self.permits.push((local, shared));
+        }
+    }
+
+    /// Begins a wait, lets something else happen, and drops the wait.
+    async fn cancel(
+        &mut self,
+        local: nanolimit::Request<'_>,
+        shared: redis::RedisRequest<'_>,
+        span: Duration,
+        (key, cost): (i32, u64),
+    ) {
+        let mut waits = (Box::pin(local.wait(span)), Box::pin(shared.clone().wait(span)));
+        let local_end = waits.0.as_mut().now_or_never();
+        // A wait makes one round trip before it sleeps, which the peeks queued behind it outlast.
+        let mut shared_end = None;
+        for _ in 0..3 {
+            shared_end = shared_end.or_else(|| waits.1.as_mut().now_or_never());
+            let _ = shared.clone().peek().await;
+        }
+        self.agree(local_end.is_some(), shared_end.is_some());
+        if let Some((local, shared)) = local_end.zip(shared_end) {
+            return self.keep(local.map(|permit| vec![permit]), shared.map(|permit| vec![permit]));
+        }
+        if self.rng.random() {
+            let behind = self.shared.key(key).cost(cost).reserve(2 * span).await;
+            let local_behind = self.local.key(key).cost(cost).reserve(2 * span);
+            self.keep(local_behind.map(|permit| vec![permit]), behind.map(|permit| vec![permit]));
+        }
+        if self.rng.random() {
+            let pause = span.mul_f64(self.rng.random());
+            self.go_to(self.elapsed + pause);
+        }
+        drop(waits);
+        self.agree(figures(local.peek()), figures(shared.peek().await));
+    }
+}
+
+/// Every figure of a decision. Times saturate five centuries from each limiter's own zero.
+fn figures(decision: Decision) -> impl PartialEq + std::fmt::Debug {
+    let capped = |time: Duration| time.min(Duration::from_secs(400 * 365 * 86_400));
+    let times = (decision.retry_after().map(capped), capped(decision.reset_after()));
+    let marks = (decision.index(), decision.is_degraded());
+    (decision.reason(), decision.limit(), decision.remaining(), times, marks)
+}
