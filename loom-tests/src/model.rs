@@ -4,6 +4,8 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
+use loom::thread::JoinHandle;
+
 use crate::{Race, clock};
 
 /// Far more than any race needs. Loom fails a model that goes beyond it.
@@ -56,24 +58,34 @@ pub(crate) fn explore(
     MEMORY.set(Some(memory));
     THREADS.set(order.len());
     model.check(move || {
-        let world = race.start();
-        let racer = |&thread: &usize| {
-            let (race, world) = (Arc::clone(&race), world.clone());
-            move || {
-                RACING_THREAD.with(|racing| racing.set(Some(thread)));
-                let answer = world.run(&race.threads[thread]);
-                RACING_THREAD.with(Cell::take);
-                clock::lag(0);
-                (thread, answer)
-            }
-        };
-        // A thread is costly to loom, so this one races too.
-        let others: Vec<_> = order[1..].iter().map(racer).map(loom::thread::spawn).collect();
-        let mut answers = vec![racer(&order[0])()];
-        answers.extend(others.into_iter().map(|thread| thread.join().unwrap()));
-        let outcome = race.finish(&world, answers);
+        let (race, order) = (Arc::clone(&race), order.clone());
+        let outcome = spawn(move || run(&race, &order)).join().unwrap();
         seen.lock().unwrap().insert(outcome);
     });
     MEMORY.set(None);
     std::mem::take(&mut outcomes.lock().unwrap())
+}
+
+fn run(race: &Arc<Race>, order: &[usize]) -> String {
+    let world = race.start();
+    let racer = |&thread: &usize| {
+        let (race, world) = (Arc::clone(race), world.clone());
+        move || {
+            RACING_THREAD.with(|racing| racing.set(Some(thread)));
+            let answer = world.run(&race.threads[thread]);
+            RACING_THREAD.with(Cell::take);
+            clock::lag(0);
+            (thread, answer)
+        }
+    };
+    // A thread is costly to loom, so this one races too.
+    let others: Vec<_> = order[1..].iter().map(racer).map(spawn).collect();
+    let mut answers = vec![racer(&order[0])()];
+    answers.extend(others.into_iter().map(|thread| thread.join().unwrap()));
+    race.finish(&world, answers)
+}
+
+/// Loom's own stacks are too small for an unoptimised engine, or for printing a backtrace.
+fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    loom::thread::Builder::new().stack_size(1 << 16).spawn(body).unwrap()
 }
