@@ -1,4 +1,42 @@
-//! A lock-free, fixed-memory, keyed rate limiter.
+//! A lock-free, fixed-memory rate limiter for latency-sensitive servers.
+//!
+//! ```
+//! use nanolimit::{Limiter, Quota};
+//!
+//! // A token bucket for each of a million keys.
+//! let limiter = Limiter::new(Quota::per_minute(100), 1_000_000)?;
+//!
+//! let decision = limiter.check("alice");
+//! assert!(decision.is_allowed());
+//! assert_eq!(decision.remaining(), 99);
+//! # Ok::<(), nanolimit::Error>(())
+//! ```
+//!
+//! A check takes no lock, allocates nothing and never admits more than the limit. The table is
+//! allocated once, and idle keys give up their slots with no clean-up.
+//!
+//! | To | See |
+//! |---|---|
+//! | Choose an algorithm, or what happens when the table is full | [`Limiter::builder`], [`Algorithm`], [`WhenFull`] |
+//! | Charge a cost, peek, reserve, wait, refund or ban | [`Limiter::key`], [`Request`] |
+//! | Pay the real cost afterwards | [`Permit::settle`] |
+//! | Give each plan its own quota, or change one live | [`Limiter::with_quota`], [`Limiter::set_quota`] |
+//! | Charge several limits, all or none | [`check_all`], [`reserve_all`] |
+//! | Limit by a type of your own | [`Key`] |
+//! | Test without sleeping | [`Clock::manual`] |
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tokio` | `Request::wait`, `wait_all` and the `Backend` trait |
+//! | `http` | The `http` module: a tower layer for axum, hyper and tonic |
+//! | `grpc` | The layer, with tonic's peer addresses |
+//! | `metrics` | The layer's counts, through the `metrics` crate |
+//! | `redis` | The `redis` module: one limit across a fleet |
+//! | `serde` | [`Quota`], [`Algorithm`] and [`WhenFull`] as text |
 
 mod algorithm;
 #[cfg(feature = "tokio")]
@@ -29,3 +67,12 @@ pub use key::{Key, KeyWriter};
 pub use limiter::wait_all;
 pub use limiter::{Builder, Limiter, Permit, Request, Stats, WhenFull, check_all, reserve_all};
 pub use quota::Quota;
+
+/// The manual's code is compiled and run as doctests.
+#[cfg(all(doctest, feature = "http"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/algorithms.md")]
+#[doc = include_str!("../docs/design.md")]
+#[doc = include_str!("../docs/from-governor.md")]
+#[doc = include_str!("../docs/guide.md")]
+struct Manual;
