@@ -42,13 +42,18 @@ struct Judge<'e, M, F> {
 }
 
 impl<M: Meter, F> Judge<'_, M, F> {
-    /// `None` if the quota is changing. After two changes it may be wrong, but then the entry has
-    /// changed too, and cannot be taken.
+    /// `None` if the entry has changed under a change of quota. After two changes it may be wrong
+    /// instead, but then too the entry cannot be taken.
     #[inline(always)]
     fn usage(&self, entry: &Entry<'_>, now: u64) -> Option<Usage> {
-        let plan = self.engine.plans.get(entry.group());
-        let (rule, word) = self.engine.converted::<M>(plan, plan.rule.version(), entry.value()?)?;
-        Some(Usage { rule, word, now })
+        let (plan, value) = (self.engine.plans.get(entry.group()), entry.value()?);
+        loop {
+            match self.engine.converted::<M>(plan, plan.rule.version(), value) {
+                Some((rule, word)) => return Some(Usage { rule, word, now }),
+                None if entry.is_unchanged() => {}
+                None => return None,
+            }
+        }
     }
 
     fn idle_at(&self, entry: &Entry<'_>) -> u64 {
@@ -56,8 +61,7 @@ impl<M: Meter, F> Judge<'_, M, F> {
             return entry.value().unwrap_or(0);
         }
         let ring = self.engine.table.ring(entry);
-        self.usage(entry, self.now)
-            .map_or(u64::MAX, |usage| M::summarize(&usage, ring, 0).idle_at())
+        self.usage(entry, self.now).map_or(0, |usage| M::summarize(&usage, ring, 0).idle_at())
     }
 }
 
@@ -72,14 +76,9 @@ impl<'e, M: Meter, F: Fn(u64, Ring<'e>) -> bool> Tenants for Judge<'e, M, F> {
         if entry.group() == BANS {
             return self.idle_at(entry) <= time;
         }
-        loop {
-            if let Some(Usage { rule, word, .. }) = self.usage(entry, time) {
-                return M::idle_test(rule, time)(word, self.engine.table.ring(entry));
-            }
-            if !entry.is_unchanged() {
-                return false;
-            }
-        }
+        let ring = self.engine.table.ring(entry);
+        self.usage(entry, time)
+            .is_some_and(|usage| M::idle_test(usage.rule, time)(usage.word, ring))
     }
 
     #[inline(always)]
@@ -120,7 +119,9 @@ impl<'e, M: Meter, F: Fn(u64, Ring<'e>) -> bool> Tenants for Judge<'e, M, F> {
         let Some((until, soonest)) = soonest else { return Ok(None) };
         // The entries were live together only if they still are, now that all have been seen.
         let clock = &self.engine.clock;
-        if until <= clock.now() + CLOCK_SLACK && self.is_idle(&soonest, clock.now_ordered()) {
+        if until <= clock.now() + CLOCK_SLACK
+            && (self.is_idle(&soonest, clock.now_ordered()) || !soonest.is_unchanged())
+        {
             return Ok(None);
         }
         match (self.engine.when_full, key.0) {
