@@ -122,6 +122,7 @@ impl<'a> Counts<'a> {
     fn word(self) -> u64 {
         let widths = Widths::of(self.rule);
         match self {
+            Self { current: 0, previous: 0, .. } if self.rule.count == 0 => 0,
             // Nothing spent is written as the end of the window before, so that it sorts as idle.
             Self { current: 0, previous: 0, window: 1.., .. } => {
                 widths.pack(self.window - 1, 0, self.rule.count)

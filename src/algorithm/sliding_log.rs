@@ -193,7 +193,7 @@ impl Meter for SlidingLog {
         let cursor = current(usage, log);
         // Each whole period by which the newest entry lies ahead stands for a full log of debt.
         let periods_ahead = cursor.newest(log).saturating_sub(*now) / rule.period;
-        let owed = periods_ahead.saturating_mul(rule.count);
+        let owed = periods_ahead.saturating_sub(1).saturating_mul(rule.count);
         let room = rule.count - cursor.held + rule.debt_cap().min(MOST_DEBT).saturating_sub(owed);
         let pending = units.min(room).min(rule.count);
         (Cursor { pending, ..cursor }.word(), pending)

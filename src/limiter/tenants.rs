@@ -115,13 +115,10 @@ impl<'e, M: Meter, F: Fn(u64, Ring<'e>) -> bool> Tenants for Judge<'e, M, F> {
             key.offer(self.idle_at(&entry), entry);
         }
 
-        let soonest = key.0.into_iter().chain(ban.0).min_by_key(|&(idle_at, _)| idle_at);
-        let Some((until, soonest)) = soonest else { return Ok(None) };
+        let until = key.0.into_iter().chain(ban.0).map(|(idle_at, _)| idle_at).min().unwrap_or(0);
         // The entries were live together only if they still are, now that all have been seen.
         let clock = &self.engine.clock;
-        if until <= clock.now() + CLOCK_SLACK
-            && (self.is_idle(&soonest, clock.now_ordered()) || !soonest.is_unchanged())
-        {
+        if until <= clock.now() + CLOCK_SLACK && until <= clock.now_ordered() {
             return Ok(None);
         }
         match (self.engine.when_full, key.0) {
