@@ -77,7 +77,7 @@ fn the_end_of_time_does_not_turn_limiting_off() {
 fn a_bucket_holds_bursts_far_from_its_count() {
     for (count, period, burst) in [
         (1, YEAR, 1_000_000),
-        (1, secs(1), 1_000_000_000_000),
+        (1, secs(1), 100_000_000_000_000_000),
         (1_000_000_000, secs(1), 1),
         (1_000_000_000, secs(1), 86_400_000_000_000),
         (10_000_000_000_000, DAY, 10_000_000_000_000),
@@ -113,4 +113,11 @@ fn a_log_of_ten_thousand_is_exact_lap_after_lap() {
         rig.at(start + secs(10) * lap).spend((), 9_999);
         assert_eq!(rig.passes((), 3), 1);
     }
+}
+
+#[test]
+fn the_largest_log_holds_its_count_and_its_debt_for_a_year() {
+    let rig = Rig::sized(Algorithm::SlidingLog, quota("65535/year"), 1, WhenFull::Deny);
+    rig.key(()).reserve(FOREVER).unwrap().settle(65_535 + 65_000).unwrap();
+    assert_eq!((rig.at(YEAR - ns(1)).remaining(()), rig.at(YEAR).remaining(())), (0, 535));
 }

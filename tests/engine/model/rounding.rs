@@ -56,9 +56,16 @@ fn a_bucket_stays_within_one_step_of_the_exact_fraction() {
 /// Beyond its exact range the counter rounds against the caller, by less than 1% of the count.
 #[test]
 fn a_large_sliding_counter_rounds_only_against_the_caller() {
-    let exact = ["32767/s", "262143/min", "8000000/day"].map(|text| (quota(text), 0));
-    let rounded = ["32768/s", "1000000/s", "1048575/s", "60000000/min", "1000000000/day"]
-        .map(|text| (quota(text), quota(text).count() / 100));
+    let exact = ["32767/s", "262143/min", "8388607/day"].map(|text| (quota(text), 0));
+    let rounded = [
+        "32768/s",
+        "1000000/s",
+        "4194303/s",
+        "268000000/min",
+        "1000000000/day",
+        "274000000000/day",
+    ]
+    .map(|text| (quota(text), quota(text).count() / 100));
     for (quota, tolerance) in exact.into_iter().chain(rounded) {
         let (limit, period) = (quota.count(), nanos(quota.period()));
         let rig = Rig::sized(Algorithm::SlidingCounter, quota, 1, WhenFull::Deny);
