@@ -1,7 +1,8 @@
-//! Calls a second and p99 over loopback, beside a tonic server whose handler does nothing.
+//! Calls a second and p99 over loopback, beside tonic servers whose handler does nothing: one on
+//! Tokio's default runtime, and one on a single-threaded runtime like the sidecar's.
 //!
-//! Each server is a process with one worker thread, and the callers share one thread and one
-//! connection, as an Envoy worker's do. The servers take turns, and each figure is over all turns.
+//! Each server is a process with one thread for calls, and the callers share another. The servers
+//! take turns, and each figure is over all turns. An argument picks the cases that contain it.
 
 #[allow(dead_code)]
 #[path = "../tests/service/process.rs"]
@@ -19,41 +20,55 @@ use envoy_types::pb::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimit
 use hdrhistogram::Histogram;
 use process::{Client, Files, Process, request};
 use tokio::process::Command;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 use tokio::task::{JoinSet, LocalSet};
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 
 const TURNS: u32 = 20;
-const TURN: Duration = Duration::from_millis(200);
+const TURN: Duration = Duration::from_millis(125);
 const VALUES: usize = 100_000;
+
+/// The arguments that make this program an empty server.
+const EMPTY_DEFAULT: &str = "--serve-on-default-runtime";
+const EMPTY_SINGLE: &str = "--serve-on-one-thread";
 
 struct Case {
     name: &'static str,
     callers: usize,
+    connections: usize,
     rules: usize,
     descriptors: usize,
     verdict: Code,
 }
 
-const USUAL: Case = Case { name: "", callers: 64, rules: 4, descriptors: 1, verdict: Code::Ok };
-const CASES: [Case; 5] = [
+const USUAL: Case =
+    Case { name: "", callers: 64, connections: 4, rules: 4, descriptors: 1, verdict: Code::Ok };
+const CASES: [Case; 6] = [
     Case { name: "1 descriptor", ..USUAL },
     Case { name: "1 descriptor, refused", verdict: Code::OverLimit, ..USUAL },
     Case { name: "1 descriptor, 10,000 rules", rules: 10_000, ..USUAL },
     Case { name: "4 descriptors", descriptors: 4, ..USUAL },
+    Case { name: "1 descriptor, 1 connection", connections: 1, ..USUAL },
     Case { name: "1 descriptor, 1 caller", callers: 1, ..USUAL },
 ];
 
 fn main() {
-    if env::args().any(|argument| argument == "--serve-empty") {
-        return Runtime::new().unwrap().block_on(serve_empty());
+    let argument = env::args().skip(1).find(|argument| argument != "--bench").unwrap_or_default();
+    let mut builder = match &*argument {
+        EMPTY_DEFAULT => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    let runtime = builder.worker_threads(1).enable_all().build().unwrap();
+    if [EMPTY_DEFAULT, EMPTY_SINGLE].contains(&&*argument) {
+        return runtime.block_on(serve_empty());
     }
-    println!("| Case | Empty, calls/s | p99, µs | Sidecar, calls/s | p99, µs | Share |");
+    println!("| Case | Sidecar | Empty, default runtime | Share | Empty, same runtime | Share |");
     println!("|---|---|---|---|---|---|");
-    let runtime = Builder::new_current_thread().enable_all().build().unwrap();
-    CASES.iter().for_each(|case| LocalSet::new().block_on(&runtime, case.run()));
+    for case in CASES.iter().filter(|case| case.name.contains(&argument)) {
+        LocalSet::new().block_on(&runtime, case.run());
+    }
 }
 
 struct Empty;
@@ -73,8 +88,7 @@ async fn serve_empty() {
     eprintln!("serving on {}", incoming.local_addr().unwrap());
     let server =
         Server::builder().serve_with_incoming(RateLimitServiceServer::new(Empty), incoming);
-    // On a worker, like the sidecar's.
-    tokio::spawn(server).await.unwrap().unwrap();
+    server.await.unwrap();
 }
 
 impl Case {
@@ -99,39 +113,52 @@ impl Case {
 
     async fn run(&self) {
         let (files, requests) = (Files::new(&self.config()), self.requests());
-        let mut empty = Command::new(env::current_exe().unwrap());
-        let mut empty = Contender::start(empty.arg("--serve-empty"), Code::Ok).await;
-        let mut sidecar = Contender::start(&mut files.sidecar(), self.verdict).await;
+        let empty = async |kind| {
+            let mut command = Command::new(env::current_exe().unwrap());
+            Contender::start(command.arg(kind), self.connections, Code::Ok).await
+        };
+        let mut sidecar = files.sidecar();
+        let mut contenders = [
+            Contender::start(sidecar.args(["--threads", "1"]), self.connections, self.verdict)
+                .await,
+            empty(EMPTY_DEFAULT).await,
+            empty(EMPTY_SINGLE).await,
+        ];
         for _ in 0..TURNS {
-            empty.take_turn(self.callers, &requests).await;
-            sidecar.take_turn(self.callers, &requests).await;
+            for contender in &mut contenders {
+                contender.take_turn(self.callers, &requests).await;
+            }
         }
-        let share = 100.0 * sidecar.rate() / empty.rate();
-        println!("| {} | {} | {} | {share:.0}% |", self.name, empty.cells(), sidecar.cells());
+        let [sidecar, empties @ ..] = &contenders;
+        let beside = empties.each_ref().map(|empty| {
+            format!("{} | {:.0}%", empty.figures(), 100.0 * sidecar.rate() / empty.rate())
+        });
+        println!("| {} | {} | {} |", self.name, sidecar.figures(), beside.join(" | "));
     }
 }
 
 struct Contender {
     _process: Process,
-    client: Client,
+    clients: Vec<Client>,
     verdict: Code,
     elapsed: Duration,
     micros: Histogram<u64>,
 }
 
 impl Contender {
-    async fn start(command: &mut Command, verdict: Code) -> Self {
-        let mut process = Process::spawn(command.env("TOKIO_WORKER_THREADS", "1"));
-        let client = Client::new(process.connect().await);
+    async fn start(command: &mut Command, connections: usize, verdict: Code) -> Self {
+        let mut process = Process::spawn(command);
+        let endpoint = process.endpoint().await;
+        let clients = (0..connections).map(|_| Client::new(endpoint.connect_lazy())).collect();
         let micros = Histogram::new(3).unwrap();
-        Self { _process: process, client, verdict, elapsed: Duration::ZERO, micros }
+        Self { _process: process, clients, verdict, elapsed: Duration::ZERO, micros }
     }
 
     async fn take_turn(&mut self, callers: usize, requests: &Rc<[RateLimitRequest]>) {
         let (start, verdict, sent) = (Instant::now(), self.verdict, self.micros.len() as usize);
         let mut tasks = JoinSet::new();
-        for caller in 0..callers {
-            let (mut client, requests) = (self.client.clone(), Rc::clone(requests));
+        for (caller, client) in (0..callers).zip(self.clients.iter().cycle()) {
+            let (mut client, requests) = (client.clone(), Rc::clone(requests));
             tasks.spawn_local(async move {
                 let mut micros = Vec::new();
                 while start.elapsed() < TURN {
@@ -154,7 +181,7 @@ impl Contender {
         self.micros.len() as f64 / self.elapsed.as_secs_f64()
     }
 
-    fn cells(&self) -> String {
-        format!("{:.0} | {}", self.rate(), self.micros.value_at_quantile(0.99))
+    fn figures(&self) -> String {
+        format!("{:.0} k/s, {} µs", self.rate() / 1e3, self.micros.value_at_quantile(0.99))
     }
 }

@@ -7,6 +7,7 @@ mod options;
 mod server;
 mod store;
 mod unit;
+mod workers;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -19,9 +20,10 @@ use crate::config::Config;
 use crate::limits::Limits;
 use crate::options::Options;
 use crate::server::{Signals, serve};
-use crate::store::Local;
+use crate::store::{Local, Shared};
 
-#[tokio::main]
+// This thread has the signals, the metrics and the Redis connection. Calls are for `workers`.
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     match run(Options::parse()).await {
         Ok(()) => ExitCode::SUCCESS,
@@ -37,14 +39,20 @@ async fn run(options: Options) -> Result<(), String> {
     let signals = Signals::new().map_err(|error| format!("cannot handle signals: {error}"))?;
     let config = read_config(&options.config)?;
     let local = Local { when_full: options.when_full, ..Local::default() };
-    let limits = Limits::new(local, options.capacity, config)?;
     if options.check {
-        let rules = limits.rules.load();
+        // Some mistakes show only when a limiter is built.
+        let rules = Limits::new(local, options.capacity, config)?.rules.into_inner();
         // The verdict stands even if nobody reads the list to its end.
         rules.all.iter().try_for_each(|live| writeln!(io::stdout(), "{}", live.rule)).ok();
         return Ok(());
     }
-    serve(limits, &options, signals).await
+    match &options.redis {
+        Some(url) => {
+            let shared = Shared::connect(url).await.map_err(|error| error.to_string())?;
+            serve(Limits::new(shared, options.capacity, config)?, &options, signals).await
+        }
+        None => serve(Limits::new(local, options.capacity, config)?, &options, signals).await,
+    }
 }
 
 fn read_config(path: &Path) -> Result<Config, String> {

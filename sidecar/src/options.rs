@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Parser;
@@ -27,6 +28,15 @@ pub struct Options {
     /// Where to serve Prometheus metrics, at /metrics
     #[arg(long, value_name = "IP:PORT")]
     pub metrics: Option<SocketAddr>,
+
+    /// How many threads serve calls [default: one for each core]
+    #[arg(long, value_name = "COUNT")]
+    pub threads: Option<NonZeroUsize>,
+
+    /// Share limits through this Redis or Valkey, such as redis://10.0.0.5:6379
+    #[arg(long, value_name = "URL", env = "NANOLIMIT_REDIS", hide_env_values = true)]
+    #[arg(conflicts_with_all = ["capacity", "when_full"])]
+    pub redis: Option<String>,
 
     /// How many values a rule can count at one time, at about 27 bytes each
     #[arg(long, value_name = "KEYS", default_value_t = 250_000)]

@@ -5,22 +5,25 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread::available_parallelism;
 use std::time::Duration;
 
+use axum::http::Request;
 use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_service_server::{
     RateLimitServiceServer, SERVICE_NAME,
 };
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
+use tonic::body::Body;
 use tonic_health::ServingStatus;
+use tower::{Service, service_fn};
 
 use crate::limits::Limits;
 use crate::options::Options;
 use crate::store::Store;
+use crate::workers::Workers;
 use crate::{log, metrics, read_config};
 
 /// Room for several copies of the largest header that Envoy takes by default, 60 KiB.
@@ -47,7 +50,7 @@ impl Signals {
     }
 }
 
-/// Serves until told to stop. Calls run on the runtime's workers, so a reload holds none up.
+/// Serves until told to stop.
 pub async fn serve<S: Store>(
     limits: Limits<S>,
     options: &Options,
@@ -61,26 +64,33 @@ pub async fn serve<S: Store>(
     }
 
     let (listener, address) = bind(options.listen).await?;
-    let (mut health, health_service) = tonic_health::server::health_reporter();
+    let (mut health, mut health_service) = tonic_health::server::health_reporter();
     for name in HEALTH_NAMES {
         health.set_service_status(name, ServingStatus::Serving).await;
     }
-    let service = RateLimitServiceServer::from_arc(Arc::clone(&limits))
+    let mut service = RateLimitServiceServer::from_arc(Arc::clone(&limits))
         .max_decoding_message_size(MOST_REQUEST_BYTES);
-    let (stop, stopped) = oneshot::channel::<()>();
-    let router = Server::builder().add_service(health_service).add_service(service);
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    let mut server = tokio::spawn(router.serve_with_incoming_shutdown(incoming, async {
-        stopped.await.ok();
-    }));
+    // Quicker than tonic's router. Each service answers `UNIMPLEMENTED` to a path that it lacks.
+    let route = service_fn(move |request: Request<Body>| {
+        let is_health = request.uri().path().starts_with("/grpc.health.");
+        if is_health { health_service.call(request) } else { service.call(request) }
+    });
+    let workers = options
+        .threads
+        .map_or_else(available_parallelism, Ok)
+        .and_then(|threads| Workers::start(threads, listener, route))
+        .map_err(|error| format!("cannot start threads: {error}"))?;
     log(format_args!("serving {} rules on {address}", limits.rules.load().all.len()));
 
     loop {
         tokio::select! {
-            _ = signals.hangup.recv() => reload(&limits, &options.config),
+            _ = signals.hangup.recv() => {
+                let (limits, path) = (Arc::clone(&limits), options.config.clone());
+                // Awaited, so that reloads come one at a time.
+                spawn_blocking(move || reload(&limits, &path)).await.ok();
+            }
             _ = signals.terminate.recv() => break,
             _ = signals.interrupt.recv() => break,
-            ended = &mut server => return Err(format!("the server stopped: {ended:?}")),
         }
     }
 
@@ -90,8 +100,7 @@ pub async fn serve<S: Store>(
         // Ends the streams that watch it, which would otherwise hold the drain open.
         health.clear_service_status(name).await;
     }
-    drop(stop);
-    if timeout(LONGEST_DRAIN, server).await.is_err() {
+    if timeout(LONGEST_DRAIN, workers.drain()).await.is_err() {
         log(format_args!("warning: closing the connections still open after {LONGEST_DRAIN:?}"));
     }
     Ok(())

@@ -1,6 +1,11 @@
 //! Where usage is kept: in this process, or in Redis.
 
+use std::time::Duration;
+
+use nanolimit::redis::{self, RedisLimiter, WhenDown};
 use nanolimit::{Algorithm, Backend, Clock, Error, Limiter, Quota, WhenFull};
+
+use crate::log;
 
 /// A source of limiters.
 pub trait Store: Send + Sync + 'static {
@@ -39,5 +44,49 @@ impl Store for Local {
     fn fill(limiter: &Limiter) -> Option<f64> {
         let stats = limiter.stats();
         Some(stats.live_keys as f64 / stats.capacity as f64)
+    }
+}
+
+/// A Redis that sidecars share.
+pub struct Shared(redis::Store);
+
+impl Shared {
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        let store = redis::Store::connect(url).await?;
+        tokio::spawn(log_outages(store.clone()));
+        Ok(Self(store))
+    }
+}
+
+async fn log_outages(store: redis::Store) {
+    let mut was_up = true;
+    loop {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        let redis::StoreStats { is_up, last_error, .. } = store.stats();
+        match (was_up, is_up) {
+            (true, false) => {
+                log(format!("error: Redis is down: {}", last_error.unwrap_or_default()))
+            }
+            (false, true) => log("Redis is back"),
+            _ => {}
+        }
+        was_up = is_up;
+    }
+}
+
+impl Store for Shared {
+    type Limiter = RedisLimiter;
+
+    fn open(&self, algorithm: Algorithm, quota: Quota, _: usize) -> Result<RedisLimiter, Error> {
+        // An outage fails the call, and Envoy's `failure_mode_deny` says what comes of that.
+        RedisLimiter::new(&self.0, "envoy", algorithm, quota, WhenDown::Deny)
+    }
+
+    fn with_quota(limiter: &RedisLimiter, quota: Quota) -> Result<RedisLimiter, Error> {
+        limiter.with_quota(quota)
+    }
+
+    fn fill(_: &RedisLimiter) -> Option<f64> {
+        None
     }
 }

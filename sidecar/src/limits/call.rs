@@ -1,5 +1,7 @@
 //! One call: from a request, by way of its parts, to a response.
 
+use std::borrow::Cow;
+
 use envoy_types::pb::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
 use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::Code;
 use envoy_types::pb::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
@@ -10,7 +12,7 @@ use super::counter::Counter;
 use super::overrides::Overrides;
 use super::part::{Answer, Claim, Part, Verb};
 use super::rules::{LiveRule, Rules};
-use super::settle::settle;
+use super::settle::{failure, settle};
 use crate::config::{Limit, Node};
 use crate::store::Store;
 use crate::unit::Unit;
@@ -70,9 +72,9 @@ impl<'a, S: Store> Call<'a, S> {
             0 => Verb::Check,
             _ => Verb::Charge,
         };
-        let claim = |limit, counter, limiter, tally| {
+        let limited = |limit, counter, limiter, hit_cost, tally| {
             let answer = Answer::default();
-            Claim { verb, hits, limit, counter, limiter, quota: None, hit_cost: 1, tally, answer }
+            Part::Limited(Claim { verb, hits, limit, counter, limiter, hit_cost, tally, answer })
         };
 
         if let Some(sent) = descriptor.limit {
@@ -82,17 +84,26 @@ impl<'a, S: Store> Call<'a, S> {
             let count = sent.requests_per_unit;
             let limit = Limit { count, unit, algorithm: Algorithm::FixedWindow, burst: None };
             let counter = Counter::Override { domain: &self.request.domain, count, entries };
-            let (quota, hit_cost) = self.overrides.quota_for(limit);
-            let claim = claim(limit, counter, &self.overrides.table, &self.overrides.tally);
-            return Ok(Part::Limited(Claim { quota: Some(quota), hit_cost, ..claim }));
+            let (limiter, hit_cost) = self.overrides.limiter_for(limit).map_err(failure)?;
+            return Ok(limited(
+                limit,
+                counter,
+                Cow::Owned(limiter),
+                hit_cost,
+                &self.overrides.tally,
+            ));
         }
 
         let Some(index) = domain.find(entries) else { return Ok(Part::Unmatched) };
         let LiveRule { rule, seat, tally } = &self.rules.all[index];
         Ok(match rule.limit.zip(seat.as_ref()) {
-            Some((limit, seat)) => {
-                Part::Limited(claim(limit, Counter::Rule { rule, entries }, &seat.limiter, tally))
-            }
+            Some((limit, seat)) => limited(
+                limit,
+                Counter::Rule { rule, entries },
+                Cow::Borrowed(&seat.limiter),
+                1,
+                tally,
+            ),
             None => Part::Unlimited(rule, tally),
         })
     }

@@ -26,13 +26,14 @@ impl<S: Store> Overrides<S> {
         Ok(Self { table, tally: Tally::default() })
     }
 
-    /// The quota that enforces `limit`, and what one hit costs under it.
-    pub fn quota_for(&self, limit: Limit) -> (Quota, u64) {
-        match S::with_quota(&self.table, limit.quota()) {
-            Ok(_) => (limit.quota(), 1),
-            // The least cost at which one hit more than the limit does not fit.
-            Err(_) => (finest(limit.unit), limit.unit.most() / (u64::from(limit.count) + 1) + 1),
+    /// The limiter that enforces `limit`, and what one hit costs in it.
+    pub fn limiter_for(&self, limit: Limit) -> Result<(S::Limiter, u64), Error> {
+        if let Ok(exact) = S::with_quota(&self.table, limit.quota()) {
+            return Ok((exact, 1));
         }
+        // The least cost at which one hit more than the limit does not fit.
+        let hit_cost = limit.unit.most() / (u64::from(limit.count) + 1) + 1;
+        Ok((S::with_quota(&self.table, finest(limit.unit))?, hit_cost))
     }
 }
 

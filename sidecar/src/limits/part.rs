@@ -1,5 +1,6 @@
 //! One descriptor of a request, from the limit that it matched to its status.
 
+use std::borrow::Cow;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
@@ -7,13 +8,13 @@ use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::{
     Code, DescriptorStatus, RateLimit,
 };
 use envoy_types::pb::google::protobuf;
-use nanolimit::{Algorithm, Backend, Charge, Decision, Quota, Reason};
+use nanolimit::{Algorithm, Backend, Charge, Decision, Reason};
 
 use super::counter::Counter;
 use super::tally::Tally;
 use crate::config::{Limit, Rule};
 
-pub enum Part<'a, B> {
+pub enum Part<'a, B: Backend> {
     /// No rule matched, or another replaced it.
     Unmatched,
     Unlimited(&'a Rule, &'a Tally),
@@ -30,15 +31,13 @@ pub enum Verb {
 }
 
 /// A descriptor that has a limit.
-pub struct Claim<'a, B> {
+pub struct Claim<'a, B: Backend> {
     pub verb: Verb,
     pub hits: u64,
     pub limit: Limit,
     pub counter: Counter<'a>,
-    pub limiter: &'a B,
-    /// If not the limiter's own.
-    pub quota: Option<Quota>,
-    /// What one hit costs under the quota.
+    pub limiter: Cow<'a, B>,
+    /// What one hit costs in the limiter.
     pub hit_cost: u64,
     pub tally: &'a Tally,
     pub answer: Answer,
@@ -89,13 +88,8 @@ impl<'a, B: Backend> Claim<'a, B> {
         self.rule().is_some_and(|rule| rule.is_shadow)
     }
 
-    pub fn charge(&self, hits: u64) -> Charge<'a, B> {
-        let cost = hits.saturating_mul(self.hit_cost);
-        let charge = Charge::new(self.limiter, &self.counter).cost(cost);
-        match self.quota {
-            Some(quota) => charge.quota(quota),
-            None => charge,
-        }
+    pub fn charge(&self, hits: u64) -> Charge<'_, B> {
+        Charge::new(&*self.limiter, &self.counter).cost(hits.saturating_mul(self.hit_cost))
     }
 
     /// Takes in the `decision` on a charge of `hits`: this claim's, or none for a look.

@@ -79,7 +79,7 @@ async fn ask<B: Backend>(
     Ok(all_pass)
 }
 
-fn failure(error: Error) -> Status {
+pub fn failure(error: Error) -> Status {
     match error.kind() {
         ErrorKind::Unavailable => Status::unavailable(error.to_string()),
         _ => Status::internal(error.to_string()),

@@ -17,14 +17,16 @@ use super::*;
 #[tokio::test]
 async fn reloads_under_load_drop_no_call_and_forget_no_hit() {
     let files = Files::new(&yearly(&[("steady", 1_000), ("moving", 1_000_000)]));
-    let mut sidecar = Process::spawn(files.sidecar().args(["--capacity", "100"]));
-    let client = Client::new(sidecar.connect().await);
+    let mut sidecar = Process::spawn(files.sidecar().args(["--capacity", "100", "--threads", "3"]));
+    let endpoint = sidecar.endpoint().await;
+    let clients = [(); 8].map(|()| Client::new(endpoint.connect_lazy()));
+    let client = &clients[0];
 
     // Each round's reload, good or bad, goes out with that round's calls under way.
     let mut passed = 0;
     for round in 1..=30 {
         let mut callers = JoinSet::new();
-        for _ in 0..8 {
+        for client in &clients {
             callers.spawn(passes(client.clone(), request(&[("steady", "a"), ("moving", "a")]), 5));
         }
         passes(client.clone(), request(&[("moving", "b")]), 1).await;

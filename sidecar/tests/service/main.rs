@@ -2,6 +2,7 @@
 
 mod life;
 mod process;
+mod shared;
 
 use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitRequest;
 use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::Code;

@@ -13,18 +13,18 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStderr, Command};
 use tokio::time::timeout;
-use tonic::transport::Channel;
+use tonic::transport::{Channel, Endpoint};
 
-pub const SIDECAR: &str = env!("CARGO_BIN_EXE_nanolimit-sidecar");
+const SIDECAR: &str = env!("CARGO_BIN_EXE_nanolimit-sidecar");
 
 /// Only a hang takes this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub type Client = RateLimitServiceClient<Channel>;
 
 /// Killed when dropped.
 pub struct Process {
-    pub child: Child,
+    child: Child,
     log: Lines<BufReader<ChildStderr>>,
 }
 
@@ -41,11 +41,14 @@ impl Process {
         line.strip_prefix(prefix).unwrap_or_else(|| panic!("not {prefix:?}: {line}")).to_owned()
     }
 
-    /// Waits until it serves, and connects.
-    pub async fn connect(&mut self) -> Channel {
+    /// Waits until it serves.
+    pub async fn endpoint(&mut self) -> Endpoint {
         let line = self.logs("serving ").await;
-        let address = line.rsplit(' ').next().unwrap();
-        Channel::from_shared(format!("http://{address}")).unwrap().connect().await.unwrap()
+        Channel::from_shared(format!("http://{}", line.rsplit(' ').next().unwrap())).unwrap()
+    }
+
+    pub async fn connect(&mut self) -> Channel {
+        self.endpoint().await.connect().await.unwrap()
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -76,6 +79,7 @@ impl Files {
     pub fn sidecar(&self) -> Command {
         let mut command = Command::new(SIDECAR);
         command.arg("--config").arg(self.0.path()).args(["--listen", "127.0.0.1:0"]);
+        command.env_remove("NANOLIMIT_REDIS");
         command
     }
 }
