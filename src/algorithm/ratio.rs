@@ -22,8 +22,12 @@ impl Ratio {
     #[inline(always)]
     pub fn floor(self, x: u64) -> u64 {
         let doubled = u128::from(x << 1);
-        let carry = (doubled * u128::from(self.low)) >> 64;
-        ((doubled * u128::from(self.high) + carry) >> 64) as u64
+        let mut product = doubled * u128::from(self.high);
+        // The low places add less than `doubled`, which seldom carries into the whole part.
+        if (product as u64).checked_add(x << 1).is_none() {
+            product += (doubled * u128::from(self.low)) >> 64;
+        }
+        (product >> 64) as u64
     }
 }
 

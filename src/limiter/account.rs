@@ -46,7 +46,7 @@ impl Now {
 impl<'e> Account<'e> {
     #[inline(always)]
     pub fn address(self) -> Address {
-        Address::new(self.hash, self.plan.group)
+        Address::new(self.hash, self.plan.salt)
     }
 
     /// Decides `ask`. The default algorithm is inlined into the caller, and the others are a call.
@@ -214,7 +214,8 @@ impl<'e> Account<'e> {
         if !usage.rule.can_fit(ask.cost) || ask.cost == 0 {
             return Some(as_new());
         }
-        let tenants = self.engine.tenants_under::<M>(self.plan.group, version, usage.rule, now);
+        let tenants =
+            self.engine.tenants_under::<M>(self.plan.salt.group(), version, usage.rule, now);
         let room = match intent {
             Intent::Peek | Intent::Probe => site.has_room(&tenants),
             Intent::Charge => match site.claim(&tenants) {

@@ -111,7 +111,7 @@ impl<'a> Bundle<'a> {
         let (mut seen, mut may_repeat) = (0u64, false);
         for request in requests {
             let (Request { limiter, cost, .. }, account) = (request, request.account());
-            let bit = 1 << (account.address().hash() % 64);
+            let bit = 1 << (account.address().hash % 64);
             may_repeat |= seen & bit != 0;
             seen |= bit;
             let (role, decision) = (Role::Pays(cost), Decision::unlimited());

@@ -16,13 +16,16 @@ const UNDATED: u64 = 1 << 63;
 /// The epoch's bit in a value.
 const EPOCH: u64 = 1 << WORD_BITS;
 
-#[repr(C)]
 pub(super) struct LiveRule {
     version: AtomicU64,
-    sides: [[AtomicU64; Rule::WORDS]; 2],
+    sides: [Side; 2],
     /// When the latest change took effect.
     since: AtomicU64,
 }
+
+/// A rule, in one cache line.
+#[repr(align(64))]
+struct Side([AtomicU64; Rule::WORDS]);
 
 /// Counts changes in its low bits, two for each, and is odd while the next is being written. It
 /// repeats the epoch in [`EPOCH`], where a value has it.
@@ -63,7 +66,7 @@ impl LiveRule {
     pub fn new(rule: Rule) -> Self {
         Self {
             version: AtomicU64::new(0),
-            sides: [(); 2].map(|()| rule.to_words().map(AtomicU64::new)),
+            sides: [(); 2].map(|()| Side(rule.to_words().map(AtomicU64::new))),
             since: AtomicU64::new(0),
         }
     }
@@ -90,7 +93,7 @@ impl LiveRule {
 
     #[inline(always)]
     fn side(&self, epoch: u64, version: Version, algorithm: Algorithm) -> Option<Rule> {
-        let side = &self.sides[epoch as usize];
+        let Side(side) = &self.sides[epoch as usize];
         let words = std::array::from_fn(
             #[inline(always)]
             |index| side[index].load(Relaxed),
@@ -135,7 +138,7 @@ impl LiveRule {
         self.version.store(last.0 + 1, Release);
         // Pairs with the fence in `side`.
         fence(Release);
-        for (cell, word) in self.sides[next.epoch() as usize].iter().zip(rule.to_words()) {
+        for (cell, word) in self.sides[next.epoch() as usize].0.iter().zip(rule.to_words()) {
             cell.store(word, Relaxed);
         }
         self.since.store(UNDATED | next.0, Release);

@@ -39,7 +39,12 @@ impl Permit {
         cost: u64,
         decision: Decision,
     ) -> Self {
-        Self { limiter: limiter.with_group(account.plan.group), hash: account.hash, cost, decision }
+        Self {
+            limiter: limiter.with_group(account.plan.salt.group()),
+            hash: account.hash,
+            cost,
+            decision,
+        }
     }
 
     /// How long to hold the request back, from when the permit was made. Zero after a wait.

@@ -5,11 +5,11 @@ use std::sync::{OnceLock, PoisonError};
 use super::live_rule::LiveRule;
 use crate::algorithm::Rule;
 use crate::platform::Mutex;
-use crate::table::{GROUPS, Group};
+use crate::table::{GROUPS, Group, Salt};
 use crate::{Algorithm, Error, ErrorKind, Quota};
 
 /// The table's groups: bans, the limiter's own quota, and then the other plans.
-pub(super) const BANS: Group = 1;
+pub(super) const BANS: Salt = Salt::new(1);
 pub(super) const OWN: Group = 2;
 const FIRST_OTHER: Group = 3;
 
@@ -17,9 +17,8 @@ const MOST_OTHERS: usize = 1_000;
 const PLACES: usize = GROUPS - FIRST_OTHER as usize;
 
 /// A quota, and the group of the table in which keys are charged under it.
-#[repr(C)]
 pub(super) struct Plan {
-    pub group: Group,
+    pub salt: Salt,
     pub rule: LiveRule,
 }
 
@@ -41,7 +40,7 @@ pub(super) struct Plans {
 
 impl Plans {
     pub fn new(rule: Rule) -> Self {
-        let own = Plan { group: OWN, rule: LiveRule::new(rule) };
+        let own = Plan { salt: Salt::new(OWN), rule: LiveRule::new(rule) };
         Self { own, others: OnceLock::new(), added: Mutex::new(0) }
     }
 
@@ -66,7 +65,7 @@ impl Plans {
         let mut place = (((hash >> 32) * PLACES as u64) >> 32) as usize;
         while let Some(other) = self.others.get().and_then(|others| others[place].get()) {
             if other.quota == quota {
-                return Ok(other.plan.group);
+                return Ok(other.plan.salt.group());
             }
             place = (place + 1) % PLACES;
         }
@@ -108,7 +107,7 @@ impl Plans {
         let group = FIRST_OTHER + place as Group;
         let (version, own) = self.own.rule.current(algorithm);
         let other = Other {
-            plan: Plan { group, rule: LiveRule::new(rule) },
+            plan: Plan { salt: Salt::new(group), rule: LiveRule::new(rule) },
             quota,
             own_after_changes: (own == rule).then_some(version.changes()),
         };

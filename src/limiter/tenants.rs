@@ -57,7 +57,7 @@ impl<M: Meter, F> Judge<'_, M, F> {
     }
 
     fn idle_at(&self, entry: &Entry<'_>) -> u64 {
-        if entry.group() == BANS {
+        if entry.group() == BANS.group() {
             return entry.value().unwrap_or(0);
         }
         let ring = self.engine.table.ring(entry);
@@ -73,7 +73,7 @@ impl<'e, M: Meter, F: Fn(u64, Ring<'e>) -> bool> Tenants for Judge<'e, M, F> {
 
     #[inline(always)]
     fn is_idle(&self, entry: &Entry<'_>, time: u64) -> bool {
-        if entry.group() == BANS {
+        if entry.group() == BANS.group() {
             return self.idle_at(entry) <= time;
         }
         let ring = self.engine.table.ring(entry);
@@ -107,7 +107,7 @@ impl<'e, M: Meter, F: Fn(u64, Ring<'e>) -> bool> Tenants for Judge<'e, M, F> {
             if self.is_familiar(&entry) && !is_log::<M>() {
                 familiar.offer(entry.bits(), entry);
             } else {
-                let least = if entry.group() == BANS { &mut ban } else { &mut key };
+                let least = if entry.group() == BANS.group() { &mut ban } else { &mut key };
                 least.offer(self.idle_at(&entry), entry);
             }
         });

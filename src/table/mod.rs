@@ -7,6 +7,7 @@
 //! - [`vacancy`] picks a slot for a new key, and [`claim`] takes it.
 //! - [`ring`] is the extra memory that a slot has under the sliding log.
 
+mod address;
 mod claim;
 mod ring;
 mod slot;
@@ -15,12 +16,13 @@ mod word;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+pub(crate) use address::{Address, Salt};
+use address::{SPREAD, scale};
 use crossbeam_utils::CachePadded;
 pub(crate) use ring::Ring;
 pub(crate) use slot::Entry;
 use slot::{Bucket, Slot};
 pub(crate) use vacancy::{Full, Tenants};
-use word::Name;
 pub(crate) use word::{GROUPS, Group, VALUE_MAX};
 
 use crate::platform::{AtomicU64, SLOTS, SPARE_BUCKETS, fence, resident, zeroed_on_demand};
@@ -34,35 +36,6 @@ const KEYS_PER_FIVE_SLOTS: usize = 3;
 /// Keys spread unevenly over shards, so each must be large enough for that not to matter.
 const FEWEST_BUCKETS_IN_A_SHARD: usize = 4_096;
 const MOST_SHARDS: usize = 16;
-
-/// An odd number near 2⁶⁴/φ. Multiplying by it spreads a number's low bits over the high ones.
-const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
-
-/// Which entry is meant: that of one key in one group.
-#[derive(Clone, Copy)]
-pub(crate) struct Address {
-    hash: u64,
-    name: Name,
-}
-
-impl Address {
-    #[inline(always)]
-    pub fn new(key_hash: u64, group: Group) -> Self {
-        // Each group has its own buckets for a key, or a key with many quotas would fill them.
-        let hash = key_hash ^ u64::from(group).wrapping_mul(SPREAD);
-        Self { hash, name: Name::new(group, hash) }
-    }
-    #[inline(always)]
-    pub fn hash(self) -> u64 {
-        self.hash
-    }
-}
-
-/// Maps `hash` evenly onto `0..range`, by its high bits.
-#[inline(always)]
-fn scale(hash: u64, range: usize) -> usize {
-    ((u128::from(hash) * range as u128) >> 64) as usize
-}
 
 /// What a run of buckets has in common. Checks on known keys never touch it.
 #[derive(Default)]

@@ -41,10 +41,14 @@ pub(crate) const GROUPS: usize = 1 << GROUP_BITS;
 pub(super) struct Name(pub u64);
 
 impl Name {
-    /// The name in generation zero.
+    /// The start of every name in `group`.
+    pub const fn new(group: Group) -> Self {
+        Self((group as u64) << FINGERPRINT_BITS)
+    }
+
     #[inline(always)]
-    pub fn new(group: Group, hash: u64) -> Self {
-        Self(u64::from(group) << FINGERPRINT_BITS | hash & ((1 << FINGERPRINT_BITS) - 1))
+    pub fn with_fingerprint(self, hash: u64) -> Self {
+        Self(self.0 | hash & ((1 << FINGERPRINT_BITS) - 1))
     }
 
     #[inline(always)]
@@ -142,7 +146,8 @@ mod tests {
         assert!(State(0).is_vacant());
         for round in 1..=2_000 {
             let group = rng.random_range(1..GROUPS) as Group;
-            let key = Name::new(group, if round % 7 == 0 { 0 } else { rng.random() });
+            let key =
+                Name::new(group).with_fingerprint(if round % 7 == 0 { 0 } else { rng.random() });
             let name = key.succeeding(last);
             assert!(name.is(key) && !name.is(last));
             assert_eq!((name.group(), name.generation()), (group, round * GENERATION_STEP % 512));
