@@ -17,6 +17,8 @@ pub enum Step {
     Spend(char, u64),
     /// A check through `check_batch`, which reads the clock before it looks the key up.
     Batch(char),
+    /// A check that must be refused. Answers with the time to retry after, such as `30s`.
+    Retry(char),
     /// A `check_all` of two keys.
     Both(char, char),
     /// Reserves one unit, and answers with its delay, such as `30s`.
@@ -64,6 +66,9 @@ impl World {
                 let mut decisions = Vec::new();
                 limiter.check_batch(&[key], &mut decisions);
                 return verdict(decisions[0]);
+            }
+            Step::Retry(key) => {
+                return Some(format!("{:?}", limiter.check(key).retry_after().unwrap()));
             }
             Step::Both(one, other) => {
                 return verdict(check_all([limiter.key(one), limiter.key(other)]));

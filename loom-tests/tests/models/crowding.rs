@@ -23,12 +23,15 @@ fn two_newcomers_fit_two_free_slots() {
 /// No two of the passing keys are ever live together, so there is always room.
 #[test]
 fn a_stalled_newcomer_is_not_refused_for_keys_that_came_and_went() {
-    crowded(TokenBucket, "yz", "")
-        .given([Ban('x')])
-        .thread([Check('a')])
-        .thread([Check('y'), Advance(60), Check('z')])
-        .then([Check('z')])
-        .ends_in(["pass | pass pass => limited"]);
+    for algorithm in [TokenBucket, SlidingLog] {
+        crowded(algorithm, "yz", "")
+            .given([Ban('x')])
+            .thread([Check('a')])
+            .thread([Advance(1), Check('y'), Advance(60), Check('z')])
+            .then([Check('z')])
+            .stale_preemptions(if algorithm == SlidingLog { 1 } else { 3 })
+            .ends_in(["pass | pass pass => limited"]);
+    }
 }
 
 /// Four a minute, in a full table where `z` is the lightest key and `x` the heaviest.

@@ -76,7 +76,7 @@ fn a_newcomer_judges_tenants_by_the_rule_that_they_are_written_in() {
     Race::new(TokenBucket, 1)
         .given([Advance(90), Ban('x'), Ban('y'), Check('a')])
         .thread([SetQuota(5)])
-        .thread([Check('b')])
+        .thread([Retry('b')])
         .then([Left('a')])
-        .ends_in(["full => 4"]);
+        .ends_in(["60s => 4", "12s => 4"]);
 }
