@@ -54,16 +54,29 @@ where
     })
 }
 
-/// Puts `$layer` around a trivial service, alone or in an axum router.
+/// What a layer is put around. It decides how much of a response the layer has to move.
+#[derive(Clone, Copy, Debug)]
+enum Inner {
+    AsyncFn,
+    ReadyFuture,
+    AxumRouter,
+}
+
+fn hello(request: Request<Body>) -> Result<Response<Body>, Infallible> {
+    black_box(&request);
+    Ok("hello".into_response())
+}
+
 macro_rules! layered {
-    ($in_axum:expr, $layer:expr) => {
-        if $in_axum {
-            subject(Router::new().route("/", get(async || "hello")).layer($layer).with_state(()))
-        } else {
-            subject($layer.layer(service_fn(|request: Request<Body>| {
-                black_box(&request);
-                ready(Ok::<_, Infallible>("hello".into_response()))
-            })))
+    ($inner:expr, $layer:expr) => {
+        match $inner {
+            Inner::AsyncFn => subject($layer.layer(service_fn(async |request| hello(request)))),
+            Inner::ReadyFuture => {
+                subject($layer.layer(service_fn(|request| ready(hello(request)))))
+            }
+            Inner::AxumRouter => subject(
+                Router::new().route("/", get(async || "hello")).layer($layer).with_state(()),
+            ),
         }
     };
 }
@@ -81,13 +94,13 @@ fn request(number: u32, forwarded_for: Option<&HeaderValue>) -> Request<Body> {
 
 /// The nanoseconds that each of `subjects` adds to the bare service, when it answers `status`.
 fn added<const N: usize>(
-    in_axum: bool,
+    inner: Inner,
     status: StatusCode,
     forwarded_for: Option<&HeaderValue>,
     mut subjects: [Subject; N],
 ) -> [f64; N] {
     let batch = |round| (0..BATCH).map(|n| request(round * BATCH + n, forwarded_for)).collect();
-    let mut bare = layered!(in_axum, tower::layer::util::Identity::new());
+    let mut bare = layered!(inner, tower::layer::util::Identity::new());
     let mut samples = [const { Vec::new() }; N];
     let warm_up = CLIENTS / BATCH;
     for round in 0..warm_up + ROUNDS {
@@ -110,7 +123,7 @@ fn ours(per_hour: u32) -> RateLimitLayer {
     RateLimitLayer::per_client(Quota::per_hour(per_hour.into())).unwrap()
 }
 
-fn against_tower_governor(in_axum: bool) {
+fn against_tower_governor(inner: Inner) {
     let theirs = |per_hour: u32| {
         let mut builder = GovernorConfigBuilder::default();
         builder.period(Duration::from_secs(3_600) / per_hour).burst_size(per_hour);
@@ -119,35 +132,35 @@ fn against_tower_governor(in_axum: bool) {
     let quiet = |per_hour| GovernorLayer::new(theirs(per_hour).finish().unwrap());
     let telling = |per_hour| GovernorLayer::new(theirs(per_hour).use_headers().finish().unwrap());
     let row = |name: &str, status, subjects| {
-        let [ours, theirs] = added(in_axum, status, None, subjects);
+        let [ours, theirs] = added(inner, status, None, subjects);
         println!("{name:<34}{ours:>10.0}{theirs:>16.0}{:>8.2}", ours / theirs);
     };
 
-    let title = if in_axum { "ns added, in an axum router" } else { "ns added, to a bare service" };
+    let title = format!("ns added to {inner:?}");
     println!("\n{title:<34}{:>10}{:>16}{:>8}", "nanolimit", "tower_governor", "ratio");
-    let no_headers = layered!(in_axum, ours(AMPLE).headers(Headers::None));
-    row("allowed, no headers", StatusCode::OK, [no_headers, layered!(in_axum, quiet(AMPLE))]);
+    let no_headers = layered!(inner, ours(AMPLE).headers(Headers::None));
+    row("allowed, no headers", StatusCode::OK, [no_headers, layered!(inner, quiet(AMPLE))]);
     for (name, headers) in [
         ("allowed, RateLimit headers", Headers::RateLimit),
         ("allowed, X-RateLimit headers", Headers::XRateLimit),
     ] {
-        let ours = layered!(in_axum, ours(AMPLE).headers(headers));
-        row(name, StatusCode::OK, [ours, layered!(in_axum, telling(AMPLE))]);
+        let ours = layered!(inner, ours(AMPLE).headers(headers));
+        row(name, StatusCode::OK, [ours, layered!(inner, telling(AMPLE))]);
     }
-    let refusing = [layered!(in_axum, ours(1)), layered!(in_axum, telling(1))];
+    let refusing = [layered!(inner, ours(1)), layered!(inner, telling(1))];
     row("refused", StatusCode::TOO_MANY_REQUESTS, refusing);
 }
 
 fn options() {
     let row = |name: &str, forwarded_for: Option<String>, layer: RateLimitLayer| {
         let hops = forwarded_for.map(|hops| HeaderValue::try_from(hops).unwrap());
-        let subject = layered!(false, layer.headers(Headers::None));
-        let [time] = added(false, StatusCode::OK, hops.as_ref(), [subject]);
+        let subject = layered!(Inner::AsyncFn, layer.headers(Headers::None));
+        let [time] = added(Inner::AsyncFn, StatusCode::OK, hops.as_ref(), [subject]);
         println!("{name:<34}{time:>10.0}");
     };
     let ample = || ours(AMPLE);
 
-    println!("\nns added, allowed, no headers");
+    println!("\nns added to AsyncFn, allowed, no headers");
     row("own key", None, ample().limits(|request| [Limit::key(request.uri.path())]));
     let daily = Limit::client().quota(Quota::per_day(AMPLE.into()));
     row("two limits", None, ample().limits(move |_| [Limit::client(), daily.clone()]));
@@ -164,7 +177,8 @@ fn options() {
 }
 
 fn main() {
-    against_tower_governor(false);
-    against_tower_governor(true);
+    for inner in [Inner::AsyncFn, Inner::ReadyFuture, Inner::AxumRouter] {
+        against_tower_governor(inner);
+    }
     options();
 }

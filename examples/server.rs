@@ -21,13 +21,15 @@ Usage: server [OPTIONS]
   --listen ADDRESS   where to serve [127.0.0.1:8080]
   --quota QUOTA      for each client, like 100/min or '3/2s burst 5' [5/min]
   --algorithm NAME   token-bucket, leaky-bucket, fixed-window, sliding-log or sliding-counter
-  --trust NETWORKS   proxies whose X-Forwarded-For is believed, like 127.0.0.1/32,10.0.0.0/8";
+  --trust NETWORKS   proxies whose X-Forwarded-For is believed, like 127.0.0.1/32,10.0.0.0/8
+  --redis URL        share the limit through Redis, like redis://127.0.0.1 (feature redis)";
 
 struct Options {
     listen: String,
     quota: Quota,
     algorithm: Algorithm,
     proxies: Vec<String>,
+    redis: Option<String>,
 }
 
 #[tokio::main]
@@ -39,11 +41,23 @@ async fn main() -> ExitCode {
 
 async fn run() -> Result<(), Box<dyn Error>> {
     let options = Options::from_command_line()?;
-    let limiter = Limiter::builder(options.quota, 100_000)
-        .algorithm(options.algorithm)
-        .when_full(WhenFull::EvictLightest)
-        .build()?;
-    serve(limiter, options).await
+    match &options.redis {
+        None => {
+            let builder = Limiter::builder(options.quota, 100_000).algorithm(options.algorithm);
+            serve(builder.when_full(WhenFull::EvictLightest).build()?, options).await
+        }
+        #[cfg(feature = "redis")]
+        Some(url) => {
+            use nanolimit::redis::{RedisLimiter, Store, WhenDown};
+
+            let (store, algorithm, quota) =
+                (Store::connect(url).await?, options.algorithm, options.quota);
+            serve(RedisLimiter::new(&store, "server", algorithm, quota, WhenDown::Deny)?, options)
+                .await
+        }
+        #[cfg(not(feature = "redis"))]
+        Some(_) => Err("--redis needs a build with --features http,redis".into()),
+    }
 }
 
 async fn serve(limiter: impl Backend, options: Options) -> Result<(), Box<dyn Error>> {
@@ -65,6 +79,7 @@ impl Options {
             quota: Quota::per_minute(5),
             algorithm: Algorithm::default(),
             proxies: Vec::new(),
+            redis: None,
         };
         let mut parser = lexopt::Parser::from_env();
         while let Some(argument) = parser.next()? {
@@ -75,6 +90,7 @@ impl Options {
                 Long("trust") => {
                     options.proxies.extend(parser.value()?.string()?.split(',').map(String::from));
                 }
+                Long("redis") => options.redis = Some(parser.value()?.string()?),
                 Long("help") | Short('h') => {
                     println!("{USAGE}");
                     std::process::exit(0);

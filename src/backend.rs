@@ -11,7 +11,8 @@ use crate::key::KeyBytes;
 use crate::limiter::{Bundle, Wait};
 use crate::{Decision, Error, Key, Limiter, Quota, Request};
 
-/// A limiter that a server can be generic over.
+/// A limiter that a server can be generic over: [`Limiter`], or with the feature `redis`,
+/// `RedisLimiter`.
 ///
 /// ```
 /// use nanolimit::{Backend, Charge, Error, Limiter, Quota};
@@ -37,6 +38,14 @@ pub trait Backend: Clone + Send + Sync + 'static {
 
     /// Makes all of `charges` now, or none, as [`check_all`](crate::check_all) does.
     fn decide(charges: &[Charge<'_, Self>]) -> Self::Deciding;
+
+    /// Decides one charge on the spot, if the state is in this process. It spares the HTTP layer
+    /// recording the key and moving the outcome, which together cost more than the check.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn decide_here(&self, _key: impl Key, _cost: u64, _quota: Option<Quota>) -> Option<Decision> {
+        None
+    }
 
     /// Makes all of `charges` within `max_wait`, or none, as [`wait_all`](crate::wait_all) does.
     fn wait(
@@ -134,8 +143,21 @@ impl FromIterator<Decision> for Outcome {
 impl Charge<'_, Limiter> {
     #[inline(always)]
     fn request(&self) -> Result<Request<'_>, Error> {
-        let request = self.limiter.key(&self.key).cost(self.cost);
-        self.quota.map_or(Ok(request), |quota| request.under(quota))
+        request(&self.limiter, &self.key, self.cost, self.quota)
+    }
+}
+
+#[inline(always)]
+fn request(
+    limiter: &Limiter,
+    key: impl Key,
+    cost: u64,
+    quota: Option<Quota>,
+) -> Result<Request<'_>, Error> {
+    let request = limiter.key(key).cost(cost);
+    match quota {
+        Some(quota) => request.under(quota),
+        None => Ok(request),
     }
 }
 
@@ -158,6 +180,11 @@ impl Backend for Limiter {
                 bundle.decisions().collect()
             }),
         })
+    }
+
+    #[inline(always)]
+    fn decide_here(&self, key: impl Key, cost: u64, quota: Option<Quota>) -> Option<Decision> {
+        Some(request(self, key, cost, quota).ok()?.check())
     }
 
     async fn wait(charges: &[Charge<'_, Self>], max_wait: Duration) -> Result<Outcome, Error> {

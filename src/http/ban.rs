@@ -1,8 +1,8 @@
 //! Banning clients that keep hammering.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
+use super::address::Address;
 use crate::{Decision, Limiter, Reason};
 
 /// Bans are never evicted, so they have a table of their own: a flood of them locks nobody out.
@@ -14,14 +14,14 @@ pub(super) struct Ban {
 
 impl Ban {
     /// The ban on `client`, if there is one.
-    pub fn find(&self, client: IpAddr) -> Option<Decision> {
+    pub fn find(&self, client: Address) -> Option<Decision> {
         let decision = self.refusals.key(client).cost(0).peek();
         (decision.reason() == Some(Reason::Blocked)).then_some(decision)
     }
 
     /// Counts a refusal, and gives the ban if it was one too many. With no room for the ban, the
     /// client stays merely limited.
-    pub fn strike(&self, client: IpAddr) -> Option<Decision> {
+    pub fn strike(&self, client: Address) -> Option<Decision> {
         let request = self.refusals.key(client);
         if request.check().reason() != Some(Reason::Limited) {
             return None;

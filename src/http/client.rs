@@ -1,23 +1,22 @@
 //! Who the client is.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
+use http::Extensions;
 use http::header::{FORWARDED, HeaderMap, HeaderName, HeaderValue};
-use http::request::Parts;
 
+use super::Head;
+use super::address::Address;
 use super::forwarded::{forwarded_hops, listed_hops};
 use super::networks::Networks;
 use crate::Error;
 
-/// `64:ff9b::/96`, under which a translator shows IPv4 clients to an IPv6 server (RFC 6052).
-const TRANSLATED: u128 = 0x64_ff9b << 96;
-
 /// A client's address, and the key that it shares with the rest of its IPv6 prefix.
 #[derive(Clone, Copy)]
 pub(super) struct Client {
-    pub address: IpAddr,
-    pub key: IpAddr,
+    pub address: Address,
+    pub key: Address,
 }
 
 /// How to tell one client from another.
@@ -40,20 +39,16 @@ impl Default for Clients {
 
 impl Clients {
     /// `None` if neither `peer` nor the server says where the request came from.
-    #[inline]
-    pub fn identify(&self, request: &Parts, peer: Option<IpAddr>) -> Option<Client> {
-        let mut address = unmapped(peer.or_else(|| peer_of(request))?);
+    #[inline(always)]
+    pub fn identify(&self, request: Head<'_>, peer: Option<Address>) -> Option<Client> {
+        let mut address = if peer.is_some() { peer } else { peer_of(request.extensions) }?;
         if self.proxies.contains(address) {
-            address = self.behind(address, &request.headers);
+            address = self.behind(address, request.headers);
         }
-        let key = match address {
-            IpAddr::V4(_) => address,
-            IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() & self.ipv6_mask).into(),
-        };
-        Some(Client { address, key })
+        Some(Client { address, key: address.masked(self.ipv6_mask) })
     }
 
-    fn behind(&self, proxy: IpAddr, headers: &HeaderMap) -> IpAddr {
+    fn behind(&self, proxy: Address, headers: &HeaderMap) -> Address {
         let lines = headers.get_all(&self.header).into_iter().rev().map(HeaderValue::as_bytes);
         if self.header == FORWARDED {
             self.walk(proxy, lines.flat_map(forwarded_hops))
@@ -64,10 +59,10 @@ impl Clients {
 
     /// The first hop that is not trusted. The walk also ends before a hop with no address, since
     /// nobody vouches for what lies beyond it.
-    fn walk(&self, proxy: IpAddr, hops: impl Iterator<Item = Option<IpAddr>>) -> IpAddr {
+    fn walk(&self, proxy: Address, hops: impl Iterator<Item = Option<IpAddr>>) -> Address {
         let mut client = proxy;
         for hop in hops.map_while(|hop| hop) {
-            client = unmapped(hop);
+            client = hop.into();
             if !self.proxies.contains(client) {
                 break;
             }
@@ -76,33 +71,32 @@ impl Clients {
     }
 }
 
-#[inline]
-fn peer_of(Parts { extensions, .. }: &Parts) -> Option<IpAddr> {
-    let peer = extensions.get().map(|&ConnectInfo::<SocketAddr>(peer)| peer);
+#[inline(always)]
+fn peer_of(extensions: &Extensions) -> Option<Address> {
+    let peer = extensions.get().map(|ConnectInfo(peer)| peer).or_else(|| other_peer(extensions));
+    peer.map(|peer| peer.ip().into())
+}
+
+#[inline(never)]
+fn other_peer(extensions: &Extensions) -> Option<&SocketAddr> {
     #[cfg(feature = "grpc")]
-    let peer =
-        peer.or_else(|| extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr);
-    peer.or_else(|| extensions.get().copied())
-        .or_else(|| extensions.get().map(|&MockConnectInfo(peer)| peer))
-        .map(|peer| peer.ip())
-}
-
-/// An IPv4 client as itself. Masked as IPv6, all of them would be one.
-#[inline]
-fn unmapped(address: IpAddr) -> IpAddr {
-    match address {
-        IpAddr::V6(v6) if v6.to_bits() >> 32 == TRANSLATED >> 32 => {
-            Ipv4Addr::from_bits(v6.to_bits() as u32).into()
-        }
-        _ => address.to_canonical(),
+    if let Some(connection) = extensions.get::<tonic::transport::server::TcpConnectInfo>() {
+        return connection.remote_addr.as_ref();
     }
+    extensions.get().or_else(|| extensions.get().map(|MockConnectInfo(peer)| peer))
 }
 
-#[cold]
-pub(super) fn no_peer() -> Error {
-    Error::invalid(
-        "the rate limiter cannot see the client's address. With axum, serve \
-         app.into_make_service_with_connect_info::<SocketAddr>(); with tonic, turn on nanolimit's \
-         feature grpc; with hyper, call with_peer on each connection's service",
-    )
+/// A request needed its client's address, and there is none.
+#[derive(Clone, Copy)]
+pub(super) struct NoPeer;
+
+impl From<NoPeer> for Error {
+    #[cold]
+    fn from(_: NoPeer) -> Self {
+        Self::invalid(
+            "the rate limiter cannot see the client's address. With axum, serve \
+             app.into_make_service_with_connect_info::<SocketAddr>(); with tonic, turn on \
+             nanolimit's feature grpc; with hyper, call with_peer on each connection's service",
+        )
+    }
 }

@@ -3,9 +3,8 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use http::request::Parts;
-
-use super::Limit;
+use super::client::Client;
+use super::{Head, Limit};
 use crate::{Decision, Error, Reason};
 
 /// What the layer does with a request. `Display` gives the name in lower case.
@@ -74,10 +73,10 @@ impl fmt::Display for Verdict {
 /// and [`edit_refusal`](super::RateLimitLayer::edit_refusal).
 #[derive(Clone, Copy)]
 pub struct Event<'a> {
-    pub(super) request: &'a Parts,
-    pub(super) client: Option<IpAddr>,
+    pub(super) request: Head<'a>,
+    pub(super) client: &'a Option<Client>,
     pub(super) layer: &'static str,
-    pub(super) finding: Finding<'a>,
+    pub(super) finding: &'a Finding<'a>,
 }
 
 /// A verdict and its grounds.
@@ -107,13 +106,13 @@ pub(super) struct Policy<'a> {
 
 impl<'a> Event<'a> {
     /// The request, without its body.
-    pub fn request(&self) -> &'a Parts {
+    pub fn request(&self) -> Head<'a> {
         self.request
     }
 
     /// The client's whole address, as found behind any trusted proxies.
     pub fn client(&self) -> Option<IpAddr> {
-        self.client
+        self.client.map(|client| client.address.to_ip())
     }
 
     /// What happens to the request or, in shadow mode, would.
@@ -125,8 +124,11 @@ impl<'a> Event<'a> {
     /// The decision that binds, or `None` if no limiter gave one.
     #[inline]
     pub fn decision(&self) -> Option<Decision> {
-        let decisions = self.finding.decisions;
-        (!decisions.is_empty()).then(|| Decision::binding(decisions))
+        match self.finding.decisions {
+            [] => None,
+            [only] => Some(*only),
+            several => Some(Decision::binding(several)),
+        }
     }
 
     /// The name of the limit that binds, or else the layer's.
@@ -142,7 +144,7 @@ impl<'a> Event<'a> {
 
     #[inline(always)]
     pub(super) fn policies(&self) -> impl Iterator<Item = Policy<'a>> {
-        let Finding { limits, decisions, .. } = self.finding;
+        let Finding { limits, decisions, .. } = *self.finding;
         limits.iter().zip(decisions).enumerate().map(|(index, (limit, decision))| Policy {
             name: limit.name.unwrap_or(self.layer),
             number: (limit.name.is_none() && index > 0).then_some(index + 1),
@@ -178,7 +180,7 @@ impl fmt::Debug for Event<'_> {
         f.debug_struct("Event")
             .field("verdict", &self.verdict())
             .field("policy", &self.policy())
-            .field("client", &self.client)
+            .field("client", &self.client())
             .field("decision", &self.decision())
             .field("error", &self.error())
             .finish_non_exhaustive()

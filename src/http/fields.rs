@@ -1,11 +1,11 @@
 //! The headers that tell a client about its limits.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 
-use super::Event;
-use super::text::Text;
+use super::{Event, text};
 use crate::span::{SECOND, nanos, saturate};
 use crate::{Decision, Quota};
 
@@ -26,7 +26,7 @@ pub enum Headers {
     /// `X-RateLimit-Limit`, `X-RateLimit-Remaining` and `X-RateLimit-Reset`, for the limit that
     /// binds. The reset is in seconds from now.
     XRateLimit,
-    /// None.
+    /// No such headers.
     None,
 }
 
@@ -37,46 +37,51 @@ pub(super) enum Fields {
 }
 
 impl Fields {
-    #[inline]
-    pub fn new(style: Headers, event: &Event<'_>) -> Option<Self> {
+    /// Fills the empty `slot`, if there is anything to tell.
+    #[inline(always)]
+    pub fn prepare(slot: &mut Option<Self>, style: Headers, event: &Event<'_>) {
         match style {
-            _ if event.finding.limits.is_empty() => None,
-            Headers::None => None,
-            Headers::RateLimit => Some(Self::rate_limit(event)),
-            Headers::XRateLimit => event.decision().map(|binding| Self::XRateLimit {
-                limit: binding.limit(),
-                remaining: binding.remaining(),
-                reset: reset(&binding),
-            }),
+            _ if event.finding.limits.is_empty() => {}
+            Headers::None => {}
+            Headers::RateLimit => Self::rate_limit(slot, event),
+            Headers::XRateLimit => Self::x_rate_limit(slot, event),
         }
     }
 
-    fn rate_limit(event: &Event<'_>) -> Self {
-        let (mut policy, mut state) = (Text::default(), Text::default());
-        policy.list(event.policies(), |text, policy| {
-            let (count, window) = in_whole_seconds(policy.decision.quota());
-            text.raw(";q=").number(count).raw(";w=").number(window);
+    fn x_rate_limit(slot: &mut Option<Self>, event: &Event<'_>) {
+        *slot = event.decision().map(|binding| Self::XRateLimit {
+            limit: binding.limit(),
+            remaining: binding.remaining(),
+            reset: reset(&binding),
         });
-        // A limit that did not refuse may reset after `Retry-After`, which the draft rules out.
-        state.list(event.deciding_policies(), |text, policy| {
-            text.raw(";r=").number(policy.decision.remaining());
-            text.raw(";t=").number(reset(policy.decision));
-        });
-        Self::RateLimit { policy: policy.to_header(), state: state.to_header() }
     }
 
-    /// Adds to what a layer further in has said, or for the trio, keeps the tighter of the two.
+    fn rate_limit(slot: &mut Option<Self>, event: &Event<'_>) {
+        // A limit that did not refuse may reset after `Retry-After`, which the draft rules out.
+        let state = text::header(|text| {
+            text.list(event.deciding_policies(), |text, policy| {
+                text.raw(";r=").number(policy.decision.remaining());
+                text.raw(";t=").number(reset(policy.decision));
+            });
+        });
+        *slot = Some(Self::RateLimit { policy: policy_field(event), state });
+    }
+
+    /// If a layer further in has spoken, this adds to its lists, or keeps the tighter trio. If that
+    /// layer refused, its figures stand alone.
     #[inline]
     pub fn add_to(self, headers: &mut HeaderMap) {
+        let is_refusal = |headers: &HeaderMap| headers.contains_key(RETRY_AFTER);
         match self {
             Self::RateLimit { policy, state } => {
-                headers.append(RATELIMIT_POLICY, policy);
-                headers.append(RATELIMIT, state);
+                let is_second = headers.append(RATELIMIT_POLICY, policy);
+                if !(is_second && is_refusal(headers)) {
+                    headers.append(RATELIMIT, state);
+                }
             }
             Self::XRateLimit { limit, remaining, reset } => {
                 let inner = headers.get(X_REMAINING).and_then(|it| it.to_str().ok()?.parse().ok());
-                let is_refusal = headers.contains_key(http::header::RETRY_AFTER);
-                if inner.is_none_or(|inner: u64| remaining < inner && !is_refusal) {
+                if inner.is_none_or(|inner: u64| remaining < inner && !is_refusal(headers)) {
                     headers.insert(X_LIMIT, limit.into());
                     headers.insert(X_REMAINING, remaining.into());
                     headers.insert(X_RESET, reset.into());
@@ -84,6 +89,31 @@ impl Fields {
             }
         }
     }
+}
+
+/// `RateLimit-Policy`. For a lone limit it seldom changes, so each thread keeps its latest.
+#[inline(always)]
+fn policy_field(event: &Event<'_>) -> HeaderValue {
+    type Terms = (&'static str, Quota);
+    thread_local! {
+        static LATEST: RefCell<Option<(Terms, HeaderValue)>> = const { RefCell::new(None) };
+    }
+    let mut policies = event.policies();
+    let (Some(only), None) = (policies.next(), policies.next()) else { return write_policy(event) };
+    let policy = (only.name, only.decision.quota());
+    LATEST.with_borrow_mut(|latest| match latest {
+        Some((known, field)) if *known == policy => field.clone(),
+        _ => latest.insert((policy, write_policy(event))).1.clone(),
+    })
+}
+
+fn write_policy(event: &Event<'_>) -> HeaderValue {
+    text::header(|text| {
+        text.list(event.policies(), |text, policy| {
+            let (count, window) = in_whole_seconds(policy.decision.quota());
+            text.raw(";q=").number(count).raw(";w=").number(window);
+        });
+    })
 }
 
 /// Seconds until a retry passes, if one will. Never 0, which would invite a busy loop.
@@ -94,7 +124,8 @@ pub(super) fn retry_seconds(decision: &Decision) -> Option<u64> {
 
 #[inline]
 fn reset(decision: &Decision) -> u64 {
-    retry_seconds(decision).unwrap_or_else(|| seconds(decision.reset_after()))
+    let retry = if decision.is_allowed() { None } else { retry_seconds(decision) };
+    retry.unwrap_or_else(|| seconds(decision.reset_after()))
 }
 
 #[inline]

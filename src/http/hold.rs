@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::span::{nanos, saturate};
-use crate::{Algorithm, Decision, Outcome, Reason};
+use crate::{Algorithm, Decision, Reason};
 
 #[derive(Clone)]
 pub(super) struct Holding {
@@ -31,28 +31,24 @@ impl Holding {
         self.places = Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)));
     }
 
-    /// A place for a request, if it was refused, a wait would help, and one is free.
-    #[inline]
-    pub fn place_for(&self, outcome: &Outcome) -> Option<Place> {
-        if outcome.is_allowed() { None } else { self.place_for_refused(outcome) }
-    }
-
-    fn place_for_refused(&self, outcome: &Outcome) -> Option<Place> {
-        let decisions = outcome.decisions().iter();
-        let max_wait = self.max_delay.or_else(|| decisions.clone().filter_map(queue_time).max())?;
-        let can_wait = |decision: &Decision| {
-            decision.reason() == Some(Reason::Limited) && decision.retry_after() <= Some(max_wait)
-        };
-        if !decisions.filter(|decision| !decision.is_allowed()).all(can_wait) {
-            return None;
+    /// A place for a refused request, if a wait would help and one is free.
+    pub fn place_for(&self, decisions: &[Decision]) -> Option<Place> {
+        let refusals = decisions.iter().filter(|decision| !decision.is_allowed());
+        let max_wait = self.max_delay.or_else(|| refusals.clone().filter_map(queue_time).max())?;
+        for refusal in refusals {
+            let longest = queue_time(refusal).map_or(max_wait, |time| time.min(max_wait));
+            if refusal.reason() != Some(Reason::Limited) || refusal.retry_after()? > longest {
+                return None;
+            }
         }
         Some(Place { max_wait, _permit: Arc::clone(&self.places).try_acquire_owned().ok()? })
     }
 }
 
-/// How long a leaky bucket's full queue takes to drain. `None` for the other algorithms.
+/// How long the last place in a leaky bucket's queue waits. `None` for the other algorithms.
 fn queue_time(decision: &Decision) -> Option<Duration> {
     let quota = (decision.algorithm() == Algorithm::LeakyBucket).then(|| decision.quota())?;
-    let time = u128::from(nanos(quota.period())) * u128::from(quota.burst_size());
-    Some(Duration::from_nanos(saturate(time.checked_div(quota.count().into())?)))
+    let ahead = u128::from(quota.burst_size().checked_sub(1)?);
+    let time = (ahead * u128::from(nanos(quota.period()))).div_ceil(quota.count().into());
+    Some(Duration::from_nanos(saturate(time)))
 }

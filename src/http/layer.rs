@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::Response;
-use http::request::Parts;
 use tower_layer::Layer;
 
 use super::ban::Ban;
 use super::gate::Gate;
-use super::{Event, Headers, Limit, RateLimit};
+use super::{Event, Head, Headers, Limit, RateLimit};
 use crate::{Backend, Error, Limiter, Quota, WhenFull};
 
 /// How many clients [`RateLimitLayer::per_client`] keeps track of at one time.
@@ -53,22 +52,7 @@ impl<B: Backend> RateLimitLayer<B> {
     /// Limits each client with your own `limiter`, local or shared. If clients choose their keys,
     /// as with addresses, build a local one with [`WhenFull::EvictLightest`].
     pub fn new(limiter: B) -> Self {
-        let gate = Gate {
-            limiter,
-            name: "default",
-            clients: Default::default(),
-            allowed: Default::default(),
-            denied: Default::default(),
-            ban: None,
-            holding: Default::default(),
-            headers: Headers::default(),
-            is_shadow: false,
-            exposes_decision: false,
-            chooser: None,
-            observer: None,
-            editor: None,
-        };
-        Self { gate: Arc::new(gate) }
+        Self { gate: Arc::new(Gate::new(limiter)) }
     }
 
     /// Chooses what each request is charged: all of the limits that `choose` returns, or none if
@@ -89,7 +73,7 @@ impl<B: Backend> RateLimitLayer<B> {
     /// ```
     pub fn limits<L: IntoIterator<Item = Limit>>(
         self,
-        choose: impl Fn(&Parts) -> L + Send + Sync + 'static,
+        choose: impl Fn(Head<'_>) -> L + Send + Sync + 'static,
     ) -> Self {
         self.set(|gate| {
             gate.chooser = Some(Arc::new(move |request, limits| limits.extend(choose(request))));
@@ -197,8 +181,8 @@ impl<B: Backend> RateLimitLayer<B> {
         self.set(|gate| gate.holding.set_places(count))
     }
 
-    /// In shadow mode the layer decides and reports as usual, but passes every request at once and
-    /// adds no headers. Only a missing peer address is still an error.
+    /// In shadow mode the layer decides and reports as usual, but refuses nothing, holds nothing
+    /// and adds no headers. Only a missing peer address is still an error.
     pub fn shadow(self, is_shadow: bool) -> Self {
         self.set(|gate| gate.is_shadow = is_shadow)
     }

@@ -2,17 +2,18 @@
 
 use std::fmt;
 
-use super::client::{Client, no_peer};
+use super::address::Address;
+use super::client::{Client, NoPeer};
 use crate::key::KeyBytes;
-use crate::{Charge, Error, Key, Quota};
+use crate::{Key, KeyWriter, Quota};
 
 /// A key, a cost and a plan to charge a request to. See [`limits`](super::RateLimitLayer::limits).
 #[derive(Clone)]
 #[must_use]
 pub struct Limit {
     subject: Subject,
-    cost: u64,
-    quota: Option<Quota>,
+    pub(super) cost: u64,
+    pub(super) quota: Option<Quota>,
     pub(super) name: Option<&'static str>,
 }
 
@@ -69,19 +70,32 @@ impl Limit {
         Self { name: Some(name), ..self }
     }
 
+    /// The key to charge when the request is from `client`.
     #[inline(always)]
-    pub(super) fn charge<'a, B: Clone>(
-        &self,
-        limiter: &'a B,
-        client: Option<Client>,
-    ) -> Result<Charge<'a, B>, Error> {
-        let client = || client.map(|client| client.key).ok_or_else(no_peer);
-        let charge = match &self.subject {
-            Subject::Client => Charge::new(limiter, client()?),
-            Subject::ClientAnd(key) => Charge::new(limiter, (client()?, key)),
-            Subject::Key(key) => Charge::new(limiter, key),
-        };
-        Ok(Charge { cost: self.cost, quota: self.quota, ..charge })
+    pub(super) fn key_for(&self, client: Option<Client>) -> Result<impl Key, NoPeer> {
+        let client = client.map(|client| client.key).ok_or(NoPeer);
+        Ok(match &self.subject {
+            Subject::Client => Resolved::Client(client?),
+            Subject::ClientAnd(key) => Resolved::ClientAnd(client?, key),
+            Subject::Key(key) => Resolved::Key(key),
+        })
+    }
+}
+
+enum Resolved<'a> {
+    Client(Address),
+    ClientAnd(Address, &'a KeyBytes),
+    Key(&'a KeyBytes),
+}
+
+impl Key for Resolved<'_> {
+    #[inline(always)]
+    fn write_key(&self, out: &mut KeyWriter) {
+        match *self {
+            Self::Client(client) => client.write_key(out),
+            Self::ClientAnd(client, key) => (client, key).write_key(out),
+            Self::Key(key) => key.write_key(out),
+        }
     }
 }
 

@@ -19,24 +19,26 @@
 //! A client over its limit gets 429, or for gRPC `RESOURCE_EXHAUSTED`, with the time to retry.
 //! [`Verdict`] lists the other answers. tonic's peer addresses need the feature `grpc`.
 
+mod address;
 mod ban;
-mod body;
 mod client;
 mod event;
 mod fields;
 mod forwarded;
 mod gate;
+mod head;
 mod hold;
 mod layer;
 mod limit;
 mod networks;
+mod passage;
 mod refusal;
 mod service;
 mod text;
 
-pub use body::ResponseBody;
 pub use event::{Event, Verdict};
 pub use fields::Headers;
+pub use head::Head;
 pub use layer::RateLimitLayer;
 pub use limit::Limit;
 pub use service::{RateLimit, ResponseFuture};

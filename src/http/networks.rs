@@ -6,40 +6,49 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::address::Address;
 use crate::Error;
 
-/// The first and last address of each network, in order, and with none inside another.
+/// The first and last address of each network, in order, and with none inside another. IPv4 has a
+/// list of its own, since `::/0` does not cover it.
 #[derive(Clone, Default)]
-pub(super) struct Networks(Vec<(IpAddr, IpAddr)>);
+pub(super) struct Networks {
+    ipv4: Vec<(Address, Address)>,
+    ipv6: Vec<(Address, Address)>,
+}
 
 impl Networks {
     /// Adds networks and single addresses, and skips blanks.
     pub fn add(&mut self, networks: impl IntoIterator<Item: Display>) -> Result<(), Error> {
         for network in networks {
-            match network.to_string().trim() {
-                "" => {}
-                network => self.0.push(range(network)?),
-            }
+            let (first, last) = match network.to_string().trim() {
+                "" => continue,
+                network => range(network)?,
+            };
+            if first.is_ipv4() { &mut self.ipv4 } else { &mut self.ipv6 }.push((first, last));
         }
-        // Two networks are either apart or nested, so this leaves the outermost.
-        self.0.sort_unstable_by_key(|&(first, last)| (first, Reverse(last)));
-        self.0.dedup_by(|(_, last), (_, outer_last)| last <= outer_last);
+        for ranges in [&mut self.ipv4, &mut self.ipv6] {
+            // Two networks are either apart or nested, so this leaves the outermost.
+            ranges.sort_by_key(|&(first, last)| (first, Reverse(last)));
+            ranges.dedup_by(|(_, last), (_, outer_last)| last <= outer_last);
+        }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.ipv4.is_empty() && self.ipv6.is_empty()
     }
 
-    #[inline]
-    pub fn contains(&self, address: IpAddr) -> bool {
-        let index = self.0.partition_point(|&(_, last)| last < address);
-        self.0.get(index).is_some_and(|&(first, _)| first <= address)
+    #[inline(always)]
+    pub fn contains(&self, address: Address) -> bool {
+        let ranges = if address.is_ipv4() { &self.ipv4 } else { &self.ipv6 };
+        let index = ranges.partition_point(|&(_, last)| last < address);
+        ranges.get(index).is_some_and(|&(first, _)| first <= address)
     }
 }
 
-fn range(text: &str) -> Result<(IpAddr, IpAddr), Error> {
+fn range(text: &str) -> Result<(Address, Address), Error> {
     let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
     let network = network.map_err(|_| {
         Error::invalid(format!(
@@ -47,9 +56,11 @@ fn range(text: &str) -> Result<(IpAddr, IpAddr), Error> {
              \"192.0.2.1\", one to an item"
         ))
     })?;
-    // Clients are unmapped, so a network of IPv4-mapped addresses must be too.
-    Ok(match (network.network().to_canonical(), network.broadcast()) {
-        (first @ IpAddr::V4(_), last) => (first, last.to_canonical()),
-        ipv6 => ipv6,
+    let (first, last) = (Address::from(network.network()), Address::from(network.broadcast()));
+    // A network that only begins with translated IPv4 stands for the rest of itself.
+    Ok(if first.is_ipv4() && !last.is_ipv4() {
+        (Address::AFTER_TRANSLATED, last)
+    } else {
+        (first, last)
     })
 }

@@ -2,12 +2,10 @@
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER};
-use http::request::Parts;
 use http::{Response, StatusCode};
 
 use super::fields::retry_seconds;
-use super::text::Text;
-use super::{Event, Verdict};
+use super::{Event, Head, Verdict, text};
 use crate::span::saturate;
 
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
@@ -46,22 +44,26 @@ impl Wording {
 /// A refusal with a problem+json body (RFC 9457).
 pub(super) fn problem(event: &Event<'_>) -> Response<Bytes> {
     let Wording { status, problem, title, .. } = Wording::of(event.verdict());
-    let mut body = Text::default();
-    body.raw(r#"{"title":""#).raw(title).raw(r#"","status":"#).number(status.as_u16().into());
-    if let Some(problem) = problem {
-        body.raw(r#","type":"https://iana.org/assignments/http-problem-types#"#).raw(problem);
-        body.raw(r#"","violated-policies":["#).list(event.deciding_policies(), |_, _| {}).raw("]");
-    }
-    if let Some(error) = event.error() {
-        body.raw(r#","detail":""#).escaped(&error.to_string()).raw("\"");
-    }
+    let body = text::body(|body| {
+        body.raw(r#"{"title":""#).raw(title).raw(r#"","status":"#).number(status.as_u16().into());
+        if let Some(problem) = problem {
+            body.raw(r#","type":"https://iana.org/assignments/http-problem-types#"#).raw(problem);
+            body.raw(r#"","violated-policies":["#)
+                .list(event.deciding_policies(), |_, _| {})
+                .raw("]");
+        }
+        if let Some(error) = event.error() {
+            body.raw(r#","detail":""#).escaped(&error.to_string()).raw("\"");
+        }
+        body.raw("}");
+    });
 
-    let mut response = Response::new(body.raw("}").to_body());
+    let mut response = Response::new(body);
     *response.status_mut() = status;
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/problem+json") });
     if let Some(seconds) = event.decision().as_ref().and_then(retry_seconds) {
-        headers.insert(RETRY_AFTER, Text::default().number(seconds).to_header());
+        headers.insert(RETRY_AFTER, seconds.into());
     }
     response
 }
@@ -70,10 +72,9 @@ pub(super) fn problem(event: &Event<'_>) -> Response<Bytes> {
 pub(super) fn grpc(event: &Event<'_>) -> Option<Response<Bytes>> {
     let content_type = grpc_content_type(event.request())?;
     let Wording { grpc_status, title, .. } = Wording::of(event.verdict());
-    let mut message = Text::default();
-    match event.error() {
-        Some(error) => message.escaped(&error.to_string()),
-        None => message.raw(title),
+    let message = match event.error() {
+        Some(error) => text::header(|text| _ = text.escaped(&error.to_string())),
+        None => HeaderValue::from_static(title),
     };
     // A negative pushback tells the client not to retry.
     let pushback = match event.decision().and_then(|binding| binding.retry_after()) {
@@ -87,12 +88,12 @@ pub(super) fn grpc(event: &Event<'_>) -> Option<Response<Bytes>> {
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     headers.insert(GRPC_STATUS, HeaderValue::from_static(grpc_status));
-    headers.insert(GRPC_MESSAGE, message.to_header());
+    headers.insert(GRPC_MESSAGE, message);
     headers.insert(GRPC_PUSHBACK, pushback);
     Some(response)
 }
 
-fn grpc_content_type(request: &Parts) -> Option<&'static str> {
+fn grpc_content_type(request: Head<'_>) -> Option<&'static str> {
     let content_type = request.headers.get(CONTENT_TYPE)?.as_bytes();
     let base = content_type.split(|byte| b"+;".contains(byte)).next()?.trim_ascii();
     ["application/grpc", "application/grpc-web", "application/grpc-web-text"]

@@ -2,27 +2,34 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use axum::BoxError;
+use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::ResponseBody;
+use super::Head;
+use super::address::Address;
+use super::client::Client;
 use super::fields::Fields;
-use super::gate::{Admission, Answer, Gate};
+use super::gate::Gate;
+use super::passage::{Passage, Step};
 use crate::{Backend, Limiter};
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer). Clones share its limits.
+///
+/// Its responses have axum's [`Body`], which hyper and tonic take too. Any other body is boxed.
 #[derive(Clone)]
 pub struct RateLimit<S, B = Limiter> {
     pub(super) inner: S,
     pub(super) gate: Arc<Gate<B>>,
-    pub(super) peer: Option<IpAddr>,
+    pub(super) peer: Option<Address>,
 }
 
 impl<S, B> RateLimit<S, B> {
@@ -30,7 +37,31 @@ impl<S, B> RateLimit<S, B> {
     /// address in each request.
     #[must_use]
     pub fn with_peer(self, peer: SocketAddr) -> Self {
-        Self { peer: Some(peer.ip()), ..self }
+        Self { peer: Some(peer.ip().into()), ..self }
+    }
+}
+
+impl<S, B: Backend> RateLimit<S, B> {
+    async fn resume<In, Out>(
+        mut self,
+        mut request: Request<In>,
+        client: Option<Client>,
+        step: Step<B>,
+    ) -> Result<Response<Body>, S::Error>
+    where
+        S: Service<Request<In>, Response = Response<Out>>,
+        Out: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let (gate, mut fields) = (&self.gate, None);
+        let mut passage = Passage { gate, request: &mut request, client, fields: &mut fields };
+        let state = match passage.finish(step).await {
+            None => {
+                poll_fn(|context| self.inner.poll_ready(context)).await?;
+                State::Passed { future: self.inner.call(request), fields }
+            }
+            response => State::Refused { response },
+        };
+        ResponseFuture { state }.await
     }
 }
 
@@ -39,38 +70,32 @@ where
     S: Service<Request<In>, Response = Response<Out>, Future: Send> + Clone + Send + 'static,
     B: Backend,
     In: Send + 'static,
+    Out: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    type Response = Response<ResponseBody<Out>>;
+    type Response = Response<Body>;
     type Error = S::Error;
-    type Future = ResponseFuture<S::Future, Result<Self::Response, S::Error>>;
+    type Future = ResponseFuture<S::Future, S::Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(context)
     }
 
-    #[inline]
-    fn call(&mut self, request: Request<In>) -> Self::Future {
-        let (mut head, body) = request.into_parts();
-        let pending = match self.gate.admit(&mut head, self.peer) {
-            Admission::Now(answer) => {
-                let call = || self.inner.call(Request::from_parts(head, body));
-                return ResponseFuture::new(answer, call);
+    #[inline(always)]
+    fn call(&mut self, mut request: Request<In>) -> Self::Future {
+        let client = self.gate.clients.identify(Head::from(&request), self.peer);
+        let (gate, mut fields) = (&self.gate, None);
+        let step = Passage { gate, request: &mut request, client, fields: &mut fields }.start();
+        let state = match step {
+            Step::Pass => State::Passed { future: self.inner.call(request), fields },
+            Step::Refuse(response) => State::Refused { response: Some(response) },
+            Step::Wait(_) => {
+                // Frees what `poll_ready` reserved, so that a waiting request keeps no other out.
+                self.inner = self.inner.clone();
+                State::Waiting { future: Box::pin(self.clone().resume(request, client, step)) }
             }
-            Admission::Later(pending) => pending,
         };
-
-        // Gives up whatever `poll_ready` reserved, so that a waiting request keeps no other out.
-        self.inner = self.inner.clone();
-        let (gate, mut inner) = (Arc::clone(&self.gate), self.inner.clone());
-        let future = Box::pin(async move {
-            let answer = gate.finish(&mut head, pending).await;
-            if let Answer::Pass(_) = answer {
-                poll_fn(|context| inner.poll_ready(context)).await?;
-            }
-            ResponseFuture::new(answer, || inner.call(Request::from_parts(head, body))).await
-        });
-        ResponseFuture { state: State::Waiting { future } }
+        ResponseFuture { state }
     }
 }
 
@@ -89,40 +114,30 @@ impl<S: fmt::Debug, B> fmt::Debug for RateLimit<S, B> {
 }
 
 pin_project! {
-    /// The future of [`RateLimit`], around the inner service's future `F`, with the output `T`.
-    pub struct ResponseFuture<F, T> {
+    /// The future of [`RateLimit`], around the inner service's future `F`, whose error is `E`.
+    pub struct ResponseFuture<F, E> {
         #[pin]
-        state: State<F, T>,
+        state: State<F, E>,
     }
 }
 
 pin_project! {
     #[project = StateProjection]
-    enum State<F, T> {
+    enum State<F, E> {
         Passed { #[pin] future: F, fields: Option<Fields> },
         Refused { response: Option<Box<Response<Bytes>>> },
-        Waiting { future: Pin<Box<dyn Future<Output = T> + Send>> },
+        Waiting { future: Pin<Box<dyn Future<Output = Result<Response<Body>, E>> + Send>> },
     }
 }
 
-impl<F, T> ResponseFuture<F, T> {
-    #[inline(always)]
-    fn new(answer: Answer, call: impl FnOnce() -> F) -> Self {
-        let state = match answer {
-            Answer::Pass(fields) => State::Passed { future: call(), fields },
-            Answer::Refuse(response) => State::Refused { response: Some(response) },
-        };
-        Self { state }
-    }
-}
-
-impl<F, Out, E> Future for ResponseFuture<F, Result<Response<ResponseBody<Out>>, E>>
+impl<F, Out, E> Future for ResponseFuture<F, E>
 where
     F: Future<Output = Result<Response<Out>, E>>,
+    Out: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    type Output = Result<Response<ResponseBody<Out>>, E>;
+    type Output = Result<Response<Body>, E>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().state.project() {
             StateProjection::Passed { future, fields } => {
@@ -130,18 +145,18 @@ where
                 if let Some(fields) = fields.take() {
                     fields.add_to(response.headers_mut());
                 }
-                Poll::Ready(Ok(response.map(ResponseBody::of_service)))
+                Poll::Ready(Ok(response.map(Body::new)))
             }
             StateProjection::Refused { response } => {
                 let response = response.take().expect("a future is not polled after it is done");
-                Poll::Ready(Ok(response.map(ResponseBody::of_refusal)))
+                Poll::Ready(Ok(response.map(Body::from)))
             }
             StateProjection::Waiting { future } => future.as_mut().poll(context),
         }
     }
 }
 
-impl<F, T> fmt::Debug for ResponseFuture<F, T> {
+impl<F, E> fmt::Debug for ResponseFuture<F, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }

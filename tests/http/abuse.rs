@@ -43,6 +43,16 @@ fn all_of_one_family_is_none_of_the_other() {
 }
 
 #[test]
+fn translated_ipv4_is_listed_as_ipv4() {
+    for (network, statuses) in [("64:ff9b::c000:200/120", [403, 200]), ("64:ff9b::/32", [200, 403])]
+    {
+        let layer = layer("1/min").deny([network]).unwrap();
+        let status = |peer| Call::from(&layer, peer).status().unwrap();
+        assert_eq!(["192.0.2.1:1", "[64:ff9b:1::]:1"].map(status), statuses);
+    }
+}
+
+#[test]
 fn a_list_holds_exactly_its_networks_however_they_nest() {
     let rng = &mut StdRng::seed_from_u64(5);
     for _ in 0..50 {

@@ -75,6 +75,17 @@ async fn a_policy_has_a_window_of_whole_seconds_and_numbers_that_fit_the_field()
 }
 
 #[tokio::test]
+async fn the_policy_follows_a_change_of_quota() {
+    let (limiter, _) = limiter("5/min");
+    let server = Server::behind(RateLimitLayer::new(limiter.clone())).await;
+    for count in [5, 7] {
+        limiter.set_quota(Quota::per_minute(count)).unwrap();
+        let policy = server.get("/").await.header("ratelimit-policy");
+        assert_eq!(policy, format!("\"default\";q={count};w=60"));
+    }
+}
+
+#[tokio::test]
 async fn the_trio_or_no_headers_by_choice() {
     let trio = |reply: Reply| {
         assert_eq!(reply.header("ratelimit"), "");
@@ -95,8 +106,10 @@ async fn the_trio_or_no_headers_by_choice() {
 #[tokio::test]
 async fn stacked_layers_both_have_their_say() {
     let app = hello().layer(layer("2/min").name("route")).layer(layer("10/min").name("site"));
-    let reply = Server::of(app).await.get("/").await;
-    assert_eq!(reply.header("ratelimit"), r#""route";r=1;t=30, "site";r=9;t=6"#);
+    let server = Server::of(app).await;
+    assert_eq!(server.get("/").await.header("ratelimit"), r#""route";r=1;t=30, "site";r=9;t=6"#);
+    server.get("/").await;
+    assert_eq!(server.get("/").await.header("ratelimit"), r#""route";r=0;t=30"#);
 
     for [inner, outer] in [["2/min", "10/min"], ["10/min", "2/min"]] {
         let trio = |quota| layer(quota).headers(Headers::XRateLimit);

@@ -128,7 +128,8 @@ pub struct Call(Pin<Box<dyn Future<Output = u16>>>, Option<u16>);
 impl Call {
     pub fn new(layer: &RateLimitLayer, peer: &str, mut request: Request<()>) -> Self {
         request.extensions_mut().insert(ConnectInfo::<SocketAddr>(peer.parse().unwrap()));
-        let service = layer.layer(service_fn(async |_| Ok::<_, Infallible>(Response::new(()))));
+        let service =
+            layer.layer(service_fn(async |_| Ok::<_, Infallible>(Response::new(String::new()))));
         Self::of(async { service.oneshot(request).await.unwrap().status().as_u16() })
     }
 

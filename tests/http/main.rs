@@ -8,4 +8,6 @@ mod grpc;
 mod harness;
 mod limits;
 mod observing;
+#[cfg(feature = "redis")]
+mod shared;
 mod smoothing;

@@ -43,6 +43,19 @@ fn a_leaky_bucket_lets_its_queue_out_evenly() {
 }
 
 #[test]
+fn the_whole_queue_is_used_at_any_rate() {
+    for rate in ["3/s", "7/min", "999999937/s", "1/year"] {
+        let (limiter, clock) = limiter_of(Algorithm::LeakyBucket, &format!("{rate} burst 2"));
+        let layer = RateLimitLayer::new(limiter);
+        for client in 0..50 {
+            clock.advance(Duration::from_nanos(1));
+            let mut calls = calls(&layer, &format!("192.0.2.{client}:1"));
+            assert_eq!(statuses(&mut calls), [OK, HELD, REFUSED], "{rate}");
+        }
+    }
+}
+
+#[test]
 fn a_maximum_delay_holds_what_can_pass_in_time() {
     for &algorithm in Algorithm::ALL {
         let quota = if algorithm == Algorithm::LeakyBucket { "1/s burst 9" } else { "1/s" };
@@ -100,7 +113,7 @@ async fn a_held_request_takes_none_of_the_inner_services_capacity() {
     let service = ServiceBuilder::new()
         .layer(RateLimitLayer::new(limiter).max_delay(SECOND))
         .concurrency_limit(1)
-        .service_fn(async |_| Ok::<_, Infallible>(Response::new(())));
+        .service_fn(async |_| Ok::<_, Infallible>(Response::new(String::new())));
     let call = |peer: &str| {
         let mut service = service.clone().with_peer(peer.parse().unwrap());
         // The service stays alive beside its future, as a connection's does.

@@ -1,0 +1,246 @@
+//! The path of a request through the layer: the lists, the ban, the limits, a hold, the answer.
+
+use std::pin::Pin;
+use std::slice;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use smallvec::SmallVec;
+
+use super::client::{Client, NoPeer};
+use super::event::Finding;
+use super::fields::Fields;
+use super::gate::{Gate, Limits};
+use super::hold::Place;
+use super::{Event, Head, Limit, Verdict, refusal};
+use crate::{Backend, Charge, Decision, Error};
+
+static BY_CLIENT: [Limit; 1] = [Limit::client()];
+
+/// One request on its way through a gate. Large values stay in it, and each step returns at most a
+/// pointer: moving them about would cost more than the check does.
+pub(super) struct Passage<'a, B, T> {
+    pub gate: &'a Arc<Gate<B>>,
+    pub request: &'a mut Request<T>,
+    pub client: Option<Client>,
+    /// For the response, if the request passes.
+    pub fields: &'a mut Option<Fields>,
+}
+
+pub(super) enum Step<B: Backend> {
+    Pass,
+    Refuse(Box<Response<Bytes>>),
+    /// For [`Passage::finish`].
+    Wait(Box<Pending<B>>),
+}
+
+pub(super) struct Pending<B: Backend> {
+    limits: Vec<Limit>,
+    cause: Cause<B>,
+}
+
+enum Cause<B: Backend> {
+    Deciding(B::Deciding),
+    Held(Place),
+}
+
+impl<B: Backend> Step<B> {
+    fn wait(limits: &[Limit], cause: Cause<B>) -> Self {
+        Self::Wait(Box::new(Pending { limits: limits.to_vec(), cause }))
+    }
+}
+
+impl<B: Backend, T> Passage<'_, B, T> {
+    /// Only a remote limiter or a hold makes this wait.
+    #[inline(always)]
+    pub fn start(&mut self) -> Step<B> {
+        self.try_start().unwrap_or_else(|NoPeer| self.fail(NoPeer.into()))
+    }
+
+    #[inline(always)]
+    fn try_start(&mut self) -> Result<Step<B>, NoPeer> {
+        let gate = &**self.gate;
+        if !(gate.denied.is_empty() && gate.allowed.is_empty()) {
+            let address = self.client.ok_or(NoPeer)?.address;
+            if gate.denied.contains(address) {
+                return Ok(self.answer(&Verdict::Denied.into()));
+            } else if gate.allowed.contains(address) {
+                return Ok(self.answer(&Verdict::Exempt.into()));
+            }
+        }
+        let mut chosen;
+        let limits: &[Limit] = match &gate.chooser {
+            None => &BY_CLIENT,
+            Some(choose) => {
+                chosen = Limits::new();
+                choose(Head::from(&*self.request), &mut chosen);
+                &chosen
+            }
+        };
+        if limits.is_empty() {
+            return Ok(self.answer(&Verdict::Exempt.into()));
+        }
+        if let Some(ban) = &gate.ban
+            && let Some(ban) = &ban.find(self.client.ok_or(NoPeer)?.key)
+        {
+            return Ok(self.answer(&banned(ban)));
+        }
+        if let [limit] = limits
+            && let Some(decision) =
+                &gate.limiter.decide_here(limit.key_for(self.client)?, limit.cost, limit.quota)
+        {
+            return Ok(self.decided(limits, slice::from_ref(decision)));
+        }
+        self.decide(limits)
+    }
+
+    #[inline(never)]
+    fn decide(&mut self, limits: &[Limit]) -> Result<Step<B>, NoPeer> {
+        let mut deciding = B::decide(&charges(&self.gate.limiter, limits, self.client)?);
+        // A local limiter is ready at once. Any other is polled again, with a real waker.
+        Ok(match Pin::new(&mut deciding).poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(outcome)) => self.decided(limits, outcome.decisions()),
+            Poll::Ready(Err(error)) => self.fail(error),
+            Poll::Pending => Step::wait(limits, Cause::Deciding(deciding)),
+        })
+    }
+
+    #[inline(always)]
+    fn decided(&mut self, limits: &[Limit], decisions: &[Decision]) -> Step<B> {
+        if decisions.iter().all(Decision::is_allowed) {
+            self.answer(&Finding { verdict: Verdict::Allowed, limits, decisions, error: None })
+        } else {
+            self.hold_or_refuse(limits, decisions)
+        }
+    }
+
+    #[inline(never)]
+    fn hold_or_refuse(&mut self, limits: &[Limit], decisions: &[Decision]) -> Step<B> {
+        let Some(place) = self.gate.holding.place_for(decisions) else {
+            return self.conclude(limits, decisions);
+        };
+        if !self.gate.is_shadow {
+            return Step::wait(limits, Cause::Held(place));
+        }
+        // A stand-in queues for the request, or the queue would never fill and show no refusals.
+        let (gate, client, limits) = (Arc::clone(self.gate), self.client, limits.to_vec());
+        let mut request = Head::from(&*self.request).to_request();
+        tokio::spawn(async move {
+            let (gate, request) = (&gate, &mut request);
+            Passage { gate, request, client, fields: &mut None }.hold(&limits, place).await;
+        });
+        self.expose(decisions);
+        Step::Pass
+    }
+
+    /// Sees `step` through. Gives the refusal, if that is how it ends.
+    pub async fn finish(&mut self, mut step: Step<B>) -> Option<Box<Response<Bytes>>> {
+        loop {
+            let Pending { limits, cause } = match step {
+                Step::Pass => return None,
+                Step::Refuse(response) => return Some(response),
+                Step::Wait(pending) => *pending,
+            };
+            step = match cause {
+                Cause::Held(place) => self.hold(&limits, place).await,
+                Cause::Deciding(deciding) => match deciding.await {
+                    Ok(outcome) => self.decided(&limits, outcome.decisions()),
+                    Err(error) => self.fail(error),
+                },
+            };
+        }
+    }
+
+    async fn hold(&mut self, limits: &[Limit], place: Place) -> Step<B> {
+        let charges = charges(&self.gate.limiter, limits, self.client);
+        match async { B::wait(&charges?, place.max_wait).await }.await {
+            Ok(outcome) => self.conclude(limits, outcome.decisions()),
+            Err(error) => self.fail(error),
+        }
+    }
+
+    /// Answers a request that was over its limit, and has been held if it could be.
+    fn conclude(&mut self, limits: &[Limit], decisions: &[Decision]) -> Step<B> {
+        let reason = Decision::binding(decisions).reason();
+        let verdict = reason.map_or(Verdict::Delayed, Verdict::of_refusal);
+        if verdict == Verdict::Limited
+            && let (Some(ban), Some(client)) = (&self.gate.ban, self.client)
+            && let Some(ban) = &ban.strike(client.key)
+        {
+            return self.answer(&banned(ban));
+        }
+        self.answer(&Finding { verdict, limits, decisions, error: None })
+    }
+
+    #[cold]
+    fn fail(&mut self, error: Error) -> Step<B> {
+        self.answer(&Finding { error: Some(&error), ..Verdict::Misconfigured.into() })
+    }
+
+    /// Reports a finding and acts on it. Every request comes here once.
+    #[inline(always)]
+    fn answer(&mut self, finding: &Finding<'_>) -> Step<B> {
+        self.expose(finding.decisions);
+        let gate = &**self.gate;
+        let (request, client) = (Head::from(&*self.request), &self.client);
+        let event = &Event { request, client, layer: gate.name, finding };
+        #[cfg(feature = "metrics")]
+        event.count(gate.is_shadow);
+        if let Some(observe) = &gate.observer {
+            observe(event);
+        }
+        // A trial that can see no clients would report nothing, and so look like a success.
+        if gate.is_shadow && finding.error.is_none_or(|error| *error != NoPeer.into()) {
+            Step::Pass
+        } else if finding.verdict.is_refusal() {
+            Step::Refuse(refuse(gate, event))
+        } else {
+            Fields::prepare(self.fields, gate.headers, event);
+            Step::Pass
+        }
+    }
+
+    #[inline(always)]
+    fn expose(&mut self, decisions: &[Decision]) {
+        if self.gate.exposes_decision {
+            self.request.extensions_mut().insert(Decision::binding(decisions));
+        }
+    }
+}
+
+#[inline]
+fn charges<'a, B: Backend>(
+    limiter: &'a B,
+    limits: &[Limit],
+    client: Option<Client>,
+) -> Result<SmallVec<[Charge<'a, B>; 2]>, NoPeer> {
+    let mut charges = SmallVec::new();
+    for limit in limits {
+        let charge = Charge::new(limiter, limit.key_for(client)?);
+        charges.push(Charge { cost: limit.cost, quota: limit.quota, ..charge });
+    }
+    Ok(charges)
+}
+
+fn banned(ban: &Decision) -> Finding<'_> {
+    Finding { decisions: slice::from_ref(ban), ..Verdict::Banned.into() }
+}
+
+#[inline(never)]
+fn refuse<B>(gate: &Gate<B>, event: &Event<'_>) -> Box<Response<Bytes>> {
+    let (mut response, editor) = match refusal::grpc(event) {
+        Some(response) => (Box::new(response), &None),
+        None => (Box::new(refusal::problem(event)), &gate.editor),
+    };
+    let mut fields = None;
+    Fields::prepare(&mut fields, gate.headers, event);
+    if let Some(fields) = fields {
+        fields.add_to(response.headers_mut());
+    }
+    if let Some(edit) = editor {
+        edit(event, &mut response);
+    }
+    response
+}

@@ -1,0 +1,86 @@
+//! The layer over Redis, whose answers take a while.
+
+#[allow(dead_code)]
+#[path = "../redis/server.rs"]
+mod redis_server;
+
+use std::time::Duration;
+
+use nanolimit::Algorithm::{self, LeakyBucket, TokenBucket};
+use nanolimit::http::{Limit, RateLimitLayer, Verdict};
+use nanolimit::redis::{RedisLimiter, Store, WhenDown};
+use nanolimit::{Clock, Quota};
+
+use crate::harness::*;
+
+/// A limiter with a connection of its own.
+async fn connect(
+    redis: &redis_server::Server,
+    clock: &Clock,
+    algorithm: Algorithm,
+    quota: &str,
+) -> RedisLimiter {
+    let store = Store::builder(&redis.url()).deadline(Duration::from_secs(30)).clock(clock.clone());
+    let store = store.connect().await.unwrap();
+    RedisLimiter::new(&store, "site", algorithm, quota.parse().unwrap(), WhenDown::Deny).unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn two_servers_share_their_limits() {
+    let (redis, clock) = (redis_server::Server::start(), Clock::manual());
+    let server = async || {
+        let layer = RateLimitLayer::new(connect(&redis, &clock, TokenBucket, "2/min").await);
+        let all = Limit::key(()).quota(Quota::per_hour(10)).name("all");
+        Server::behind(layer.limits(move |_| [Limit::client(), all.clone()])).await
+    };
+    let (one, other) = (server().await, server().await);
+    assert_eq!(one.get("/").await.body, "hello");
+    assert_eq!(other.get("/").await.header("ratelimit"), r#""default";r=0;t=60, "all";r=8;t=720"#);
+    for server in [one, other, one] {
+        let reply = server.get("/").await;
+        assert_eq!((reply.status, &*reply.header("retry-after")), (429, "30"));
+    }
+    clock.advance(Duration::from_secs(30));
+    assert_eq!(one.statuses(["/"; 2]).await, [200, 429]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_request_waits_in_a_shared_queue() {
+    let (redis, clock) = (redis_server::Server::start(), Clock::manual());
+    let limiter = connect(&redis, &clock, LeakyBucket, "1/min burst 2").await;
+    let (layer, verdicts) = with_verdicts(RateLimitLayer::new(limiter));
+    let server = Server::behind(layer).await;
+    assert_eq!(server.get("/").await.status, 200);
+
+    let mut racing: tokio::task::JoinSet<_> = (0..2).map(|_| server.get("/")).collect();
+    assert_eq!(racing.join_next().await.unwrap().unwrap().status, 429);
+    // The booking is made, but its answer may still be on the way.
+    let held = loop {
+        clock.advance(Duration::from_secs(60));
+        if let Ok(held) = tokio::time::timeout(Duration::from_millis(50), racing.join_next()).await
+        {
+            break held;
+        }
+    };
+    assert_eq!(held.unwrap().unwrap().status, 200);
+    assert_eq!(verdicts.take(), [Verdict::Allowed, Verdict::Limited, Verdict::Delayed]);
+}
+
+#[tokio::test]
+async fn a_store_that_does_not_answer_is_not_the_clients_fault() {
+    let (_silent, Server(address)) = listen().await;
+    let store = Store::builder(&format!("redis://{address}")).deadline(Duration::from_millis(20));
+    let store = store.connect_lazily().unwrap();
+    let server = async |when_down| {
+        let limiter = RedisLimiter::new(&store, "site", TokenBucket, Quota::per_day(1), when_down);
+        Server::behind(RateLimitLayer::new(limiter.unwrap())).await
+    };
+    let denying = server(WhenDown::Deny).await;
+    let reply = denying.get("/").await;
+    assert_eq!((reply.status, &*reply.header("retry-after")), (503, "1"));
+    let reply = denying.send("/", &[("content-type", "application/grpc")]).await;
+    assert_eq!(reply.header("grpc-status"), "14");
+    assert_eq!(server(WhenDown::Allow).await.statuses(["/"; 2]).await, [200, 200]);
+}
