@@ -50,23 +50,16 @@ fn two_threads_with_one_new_key_against_a_third() {
         ]);
 }
 
+/// The newcomer's first value is the very one that the stalled thread expects to find.
 #[test]
-fn a_refund_never_lands_on_the_next_tenant() {
-    // The newcomer's first value is the very one that the stalled refund expects to find.
-    crowded(FixedWindow, "", "axy")
-        .thread([Refund('a')])
-        .thread([Refund('a'), Check('b')])
-        .then([Check('b')])
-        .ends_in(["pass => limited"]);
-}
-
-#[test]
-fn a_reset_never_lands_on_the_next_tenant() {
-    crowded(FixedWindow, "", "axy")
-        .thread([Reset('a')])
-        .thread([Reset('a'), Check('b')])
-        .then([Check('b')])
-        .ends_in(["pass => limited"]);
+fn a_refund_or_a_reset_never_lands_on_the_next_tenant() {
+    for step in [Refund('a'), Reset('a')] {
+        crowded(FixedWindow, "", "axy")
+            .thread([step])
+            .thread([step, Check('b')])
+            .then([Check('b')])
+            .ends_in(["pass => limited"]);
+    }
 }
 
 #[test]
