@@ -30,7 +30,8 @@ use crate::platform::{AtomicU64, SLOTS, SPARE_BUCKETS, fence, resident, zeroed_o
 /// The buckets that a key may live in.
 const CHOICES: usize = 3;
 
-/// Keys to five slots at full capacity. With three choices of eight slots, none is refused.
+/// Keys to five slots at full capacity. With three choices of eight slots, fewer than one new key
+/// in a million is refused.
 const KEYS_PER_FIVE_SLOTS: usize = 3;
 
 /// Keys spread unevenly over shards, so each must be large enough for that not to matter.
