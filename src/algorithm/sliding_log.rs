@@ -11,7 +11,7 @@
 //! key clears nothing. The three fields are as wide as the ring's length, which is the rule's
 //! `scale`, and `lap` has the rest.
 //!
-//! A charge only sets `pending`. Any thread then writes the entries, by [`Cursor::stamps`], and
+//! A charge only sets `pending`. Any thread then writes the entries, by [`Cursor::stamp`], and
 //! moves `head` past them, so a thread that stops halfway holds nobody up.
 
 use super::{Algorithm, Ask, Meter, Receipt, Rule, Summary, Usage, WORD_BITS, WORD_MAX};
@@ -89,10 +89,10 @@ impl<'a> Cursor<'a> {
     /// The lap and the position of the entry `back` before the head.
     #[inline(always)]
     fn behind(self, back: u64) -> (u64, u64) {
-        match self.head.checked_sub(back) {
-            Some(position) => (self.lap, position),
-            None => (self.lap.wrapping_sub(1), (self.head + self.rule.scale).wrapping_sub(back)),
-        }
+        let (position, wraps) = self.head.overflowing_sub(back);
+        let position =
+            position.wrapping_add(std::hint::select_unpredictable(wraps, self.rule.scale, 0));
+        (self.lap.wrapping_sub(wraps.into()), position)
     }
 
     /// When the entry `back` before the head leaves the log.
@@ -112,11 +112,19 @@ impl<'a> Cursor<'a> {
         if self.held == 0 { 0 } else { self.expiry(log, 1) }
     }
 
-    /// Lets go of the entries that have left by `now`. Few have, as a rule, so it gallops from the
-    /// oldest and then bisects.
+    /// Lets go of the entries that have left by `now`. Few have, as a rule, but how many cannot be
+    /// predicted. So it counts among the oldest few with no branch, then gallops, then bisects.
     #[inline(always)]
     fn pruned(self, log: impl Log, now: u64) -> Self {
-        let (mut at_least, mut at_most, mut stride) = (0, self.held, 1);
+        const FEW: u64 = 4;
+        let mut left = 0;
+        for age in 0..FEW {
+            left += u64::from(
+                (age < self.held) & (self.expiry(log, self.held.wrapping_sub(age)) <= now),
+            );
+        }
+        let mut at_most = self.held - left;
+        let (mut at_least, mut stride) = (if left < FEW { at_most } else { 0 }, FEW);
         while at_least < at_most {
             let back = at_most + 1 - stride.min((at_most - at_least).div_ceil(2));
             if self.expiry(log, back) > now {
@@ -131,35 +139,34 @@ impl<'a> Cursor<'a> {
 
     /// How many pending entries lie before the end of the ring.
     #[inline(always)]
-    fn run(self) -> u64 {
+    pub fn run(self) -> u64 {
         self.pending.min(self.rule.scale - self.head)
     }
 
-    /// The position and the entry for each pending unit up to the end of the ring. They must be
-    /// written in order.
+    /// The time of the entry `back` before the head, unless a pending one has replaced it.
+    #[inline(always)]
+    fn held_time(self, log: impl Log, back: u64) -> Option<u64> {
+        let (lap, position) = self.behind(back);
+        let entry = log.entry(position);
+        (entry == lap << WORD_BITS | time(entry)).then_some(time(entry))
+    }
+
+    /// The position and the entry for pending unit number `unit` of the [`run`](Self::run), which
+    /// must be written in order. `None` if another thread is past it.
     ///
     /// A unit is stamped `now`, but never before the one ahead of it. A unit of debt displaces a
     /// live entry, and is stamped with the time at which that one leaves.
     #[inline(always)]
-    pub fn stamps(self, log: impl Log, now: u64) -> impl Iterator<Item = (u64, u64)> {
+    pub fn stamp(self, log: impl Log, now: u64, unit: u64) -> Option<(u64, u64)> {
         let Rule { count, period, .. } = *self.rule;
-        // An entry that this run has overwritten shows that another thread is further along.
-        let held = move |back: u64| {
-            let (lap, position) = self.behind(back);
-            let entry = log.entry(position);
-            (entry == lap << WORD_BITS | time(entry)).then_some(time(entry))
-        };
-        let newest = if self.held == 0 { Some(0) } else { held(1) };
-        (0..self.run()).filter_map(move |unit| {
-            let mut stamp = now.max(newest?);
-            if self.held + unit >= count {
-                stamp = stamp.max(held(count - unit)? + period).min(WORD_MAX);
-            }
-            Some((self.head + unit, self.lap << WORD_BITS | stamp))
-        })
+        let mut stamp = if self.held == 0 { now } else { self.held_time(log, 1)?.max(now) };
+        if self.held + unit >= count {
+            stamp = stamp.max(self.held_time(log, count - unit)? + period).min(WORD_MAX);
+        }
+        Some((self.head + unit, self.lap << WORD_BITS | stamp))
     }
 
-    /// The cursor once [`stamps`](Self::stamps) are written.
+    /// The cursor once the run is written.
     #[inline(always)]
     pub fn advanced(self) -> Self {
         let run = self.run();

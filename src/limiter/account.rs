@@ -58,10 +58,21 @@ impl<'e> Account<'e> {
         }
     }
 
-    /// Takes an account's fields apart so that they travel in registers.
-    #[inline(never)]
+    #[inline]
     fn decide_any(engine: &Engine, plan: &Plan, hash: u64, ask: Ask, intent: Intent) -> Decision {
-        with_meter!(engine.algorithm, M => Account { engine, plan, hash }.decide_as::<M>(ask, intent))
+        with_meter!(engine.algorithm, M => Self::decide_apart::<M>(engine, plan, hash, ask, intent))
+    }
+
+    /// A call for each algorithm. The account's fields are apart so that they travel in registers.
+    #[inline(never)]
+    fn decide_apart<M: Meter>(
+        engine: &Engine,
+        plan: &Plan,
+        hash: u64,
+        ask: Ask,
+        intent: Intent,
+    ) -> Decision {
+        Account { engine, plan, hash }.decide_as::<M>(ask, intent)
     }
 
     #[inline(always)]
@@ -96,7 +107,7 @@ impl<'e> Account<'e> {
         {
             return decision;
         }
-        copied(Self::decide_any(engine, plan, hash, ask, Intent::Charge))
+        copied(Self::decide_apart::<M>(engine, plan, hash, ask, Intent::Charge))
     }
 
     #[inline(always)]
@@ -208,35 +219,29 @@ impl<'e> Account<'e> {
         intent: Intent,
     ) -> Option<Decision> {
         let usage = Usage { rule: self.plan.rule.at(version, M::ALGORITHM)?, word: 0, now };
-        let as_new = || {
-            uncharged::<M>(&usage, Ring::default(), ask, take::<M>(&usage, Ring::default(), ask))
-        };
-        if !usage.rule.can_fit(ask.cost) || ask.cost == 0 {
-            return Some(as_new());
+        let mut full = None;
+        if usage.rule.can_fit(ask.cost) && ask.cost > 0 {
+            let tenants =
+                self.engine.tenants_under::<M>(self.plan.salt.group(), version, usage.rule, now);
+            full = match intent {
+                Intent::Peek | Intent::Probe => site.has_room(&tenants).err(),
+                Intent::Charge => match site.claim(&tenants) {
+                    Ok(claim) => {
+                        let (claim, floor) = claim?;
+                        let now = Now::After(now.max(floor));
+                        return self.attempt_or_tidy::<M>(version, claim, now, ask, intent);
+                    }
+                    Err(full) => Some(full),
+                },
+            };
         }
-        let tenants =
-            self.engine.tenants_under::<M>(self.plan.salt.group(), version, usage.rule, now);
-        let room = match intent {
-            Intent::Peek | Intent::Probe => site.has_room(&tenants),
-            Intent::Charge => match site.claim(&tenants) {
-                Ok(claim) => {
-                    let (claim, floor) = claim?;
-                    return self.attempt_or_tidy::<M>(
-                        version,
-                        claim,
-                        Now::After(now.max(floor)),
-                        ask,
-                        intent,
-                    );
-                }
-                Err(full) => Err(full),
-            },
-        };
-        let Err(Full { until }) = room else { return Some(as_new()) };
+        let as_new =
+            uncharged::<M>(&usage, Ring::default(), ask, take::<M>(&usage, Ring::default(), ask));
+        let Some(Full { until }) = full else { return Some(as_new) };
         if intent != Intent::Peek {
             site.count_refusal();
         }
-        Some(as_new().barred(Reason::Full, until))
+        Some(as_new.barred(Reason::Full, until))
     }
 
     /// The charge that `decision` made, with the time at which it may go.

@@ -82,8 +82,10 @@ fn is_pending<M: Meter>(rule: &Rule, word: u64) -> bool {
 fn write_pending(mut entry: Entry<'_>, ring: Ring<'_>, usage: Usage, stamp: impl Fn(u64) -> u64) {
     let mut cursor = Cursor::new(&usage.rule, usage.word);
     while cursor.is_pending() {
-        for (position, word) in cursor.stamps(ring, usage.now) {
-            if !ring.store(position, word, &entry) {
+        for unit in 0..cursor.run() {
+            if let Some((position, word)) = cursor.stamp(ring, usage.now, unit)
+                && !ring.store(position, word, &entry)
+            {
                 return;
             }
         }

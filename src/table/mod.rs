@@ -135,7 +135,12 @@ impl Table {
     /// The key's entry, if it has a value.
     #[inline(always)]
     pub fn find(&self, address: Address) -> Option<Entry<'_>> {
-        self.find_at_home(address).or_else(|| self.site(address).find())
+        self.find_at_home(address).or_else(|| self.find_anywhere(address))
+    }
+
+    #[inline(never)]
+    fn find_anywhere(&self, address: Address) -> Option<Entry<'_>> {
+        self.site(address).find()
     }
 
     #[inline(always)]
