@@ -15,11 +15,12 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tokio::signal::unix::SignalKind;
 
 use crate::config::Config;
 use crate::limits::Limits;
 use crate::options::Options;
-use crate::server::{Signals, serve};
+use crate::server::{handle, serve};
 use crate::store::{Local, Shared};
 
 // This thread has the signals, the metrics and the Redis connection. Calls are for `workers`.
@@ -36,7 +37,7 @@ async fn main() -> ExitCode {
 
 async fn run(options: Options) -> Result<(), String> {
     // Before anything slow: until then, SIGHUP ends the process.
-    let signals = Signals::new().map_err(|error| format!("cannot handle signals: {error}"))?;
+    let hangup = handle(SignalKind::hangup())?;
     let config = read_config(&options.config)?;
     let local = Local { when_full: options.when_full, ..Local::default() };
     if options.check {
@@ -49,9 +50,9 @@ async fn run(options: Options) -> Result<(), String> {
     match &options.redis {
         Some(url) => {
             let shared = Shared::connect(url).await.map_err(|error| error.to_string())?;
-            serve(Limits::new(shared, options.capacity, config)?, &options, signals).await
+            serve(Limits::new(shared, options.capacity, config)?, &options, hangup).await
         }
-        None => serve(Limits::new(local, options.capacity, config)?, &options, signals).await,
+        None => serve(Limits::new(local, options.capacity, config)?, &options, hangup).await,
     }
 }
 

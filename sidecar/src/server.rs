@@ -1,6 +1,5 @@
 //! The life of the process: listening, reloading and draining.
 
-use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -34,28 +33,18 @@ const LONGEST_DRAIN: Duration = Duration::from_secs(5);
 /// In the health protocol, the empty name is the server as a whole.
 const HEALTH_NAMES: [&str; 2] = ["", SERVICE_NAME];
 
-pub struct Signals {
-    hangup: Signal,
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self {
-            hangup: signal(SignalKind::hangup())?,
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
-    }
+pub fn handle(kind: SignalKind) -> Result<Signal, String> {
+    signal(kind).map_err(|error| format!("cannot handle signals: {error}"))
 }
 
 /// Serves until told to stop.
 pub async fn serve<S: Store>(
     limits: Limits<S>,
     options: &Options,
-    mut signals: Signals,
+    mut hangup: Signal,
 ) -> Result<(), String> {
+    let mut terminate = handle(SignalKind::terminate())?;
+    let mut interrupt = handle(SignalKind::interrupt())?;
     let limits = Arc::new(limits);
     if let Some(address) = options.metrics {
         let (listener, address) = bind(address).await?;
@@ -84,13 +73,13 @@ pub async fn serve<S: Store>(
 
     loop {
         tokio::select! {
-            _ = signals.hangup.recv() => {
+            _ = hangup.recv() => {
                 let (limits, path) = (Arc::clone(&limits), options.config.clone());
                 // Awaited, so that reloads come one at a time.
                 spawn_blocking(move || reload(&limits, &path)).await.ok();
             }
-            _ = signals.terminate.recv() => break,
-            _ = signals.interrupt.recv() => break,
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
         }
     }
 

@@ -85,26 +85,15 @@ impl<'a, S: Store> Call<'a, S> {
             let limit = Limit { count, unit, algorithm: Algorithm::FixedWindow, burst: None };
             let counter = Counter::Override { domain: &self.request.domain, count, entries };
             let (limiter, hit_cost) = self.overrides.limiter_for(limit).map_err(failure)?;
-            return Ok(limited(
-                limit,
-                counter,
-                Cow::Owned(limiter),
-                hit_cost,
-                &self.overrides.tally,
-            ));
+            let tally = &self.overrides.tally;
+            return Ok(limited(limit, counter, Cow::Owned(limiter), hit_cost, tally));
         }
 
         let Some(index) = domain.find(entries) else { return Ok(Part::Unmatched) };
         let LiveRule { rule, seat, tally } = &self.rules.all[index];
-        Ok(match rule.limit.zip(seat.as_ref()) {
-            Some((limit, seat)) => limited(
-                limit,
-                Counter::Rule { rule, entries },
-                Cow::Borrowed(&seat.limiter),
-                1,
-                tally,
-            ),
-            None => Part::Unlimited(rule, tally),
-        })
+        let (Some(limit), Some(seat)) = (rule.limit, seat) else {
+            return Ok(Part::Unlimited(rule, tally));
+        };
+        Ok(limited(limit, Counter::Rule { rule, entries }, Cow::Borrowed(&seat.limiter), 1, tally))
     }
 }

@@ -13,6 +13,9 @@ use nanolimit::{Algorithm, Backend, Charge, Decision, Reason};
 use super::counter::Counter;
 use super::tally::Tally;
 use crate::config::{Limit, Rule};
+use crate::log;
+
+const REFUSALS_PER_WARNING: u64 = 1_000_000;
 
 pub enum Part<'a, B: Backend> {
     /// No rule matched, or another replaced it.
@@ -116,7 +119,14 @@ impl<'a, B: Backend> Claim<'a, B> {
             true if is_full => (Code::OverLimit, &self.tally.full),
             true => (Code::OverLimit, &self.tally.over_limit),
         };
-        count.fetch_add(1, Relaxed);
+        let before = count.fetch_add(1, Relaxed);
+        if is_full && code == Code::OverLimit && before.is_multiple_of(REFUSALS_PER_WARNING) {
+            let warning = "the table is full and refuses new values; raise --capacity";
+            match self.rule() {
+                Some(rule) => log(format_args!("warning: {}", rule.place.says(warning))),
+                None => log(format_args!("warning: overrides: {warning}")),
+            }
+        }
 
         // An untouched counter has nothing to reset, but its window ends all the same.
         if reset.is_zero() && self.limit.algorithm == Algorithm::FixedWindow {

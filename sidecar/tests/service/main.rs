@@ -116,3 +116,21 @@ async fn a_port_in_use_is_named() {
     sidecar.logs(&format!("error: cannot listen on {address}")).await;
     assert_eq!(sidecar.exit().await.code(), Some(1));
 }
+
+#[tokio::test]
+async fn a_full_table_refuses_with_a_warning_unless_told_to_evict() {
+    let files = Files::new(&yearly(&[("user", 3)]));
+    for policy in ["deny", "evict-lightest"] {
+        let options = ["--capacity", "1", "--when-full", policy];
+        let mut sidecar = Process::spawn(files.sidecar().args(options));
+        let client = Client::new(sidecar.connect().await);
+        let mut passed = 0;
+        for user in 0..300 {
+            passed += passes(client.clone(), request(&[("user", &user.to_string())]), 1).await;
+        }
+        assert_eq!(passed < 300, policy == "deny", "{passed} under {policy}");
+        if policy == "deny" {
+            assert!(sidecar.logs("warning: ").await.contains("rules.yaml:3: the table is full"));
+        }
+    }
+}
