@@ -3,6 +3,7 @@
 //!
 //! Each server is a process with one thread for calls, and the callers share another. The servers
 //! take turns, and each figure is over all turns. An argument picks the cases that contain it.
+//! With `NANOLIMIT_REDIS` set, the sidecar uses that Redis.
 
 #[allow(dead_code)]
 #[path = "../tests/service/process.rs"]
@@ -27,7 +28,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 
 const TURNS: u32 = 20;
-const TURN: Duration = Duration::from_millis(125);
+const TURN: Duration = Duration::from_millis(100);
 const VALUES: usize = 100_000;
 
 /// The arguments that make this program an empty server.
@@ -45,12 +46,13 @@ struct Case {
 
 const USUAL: Case =
     Case { name: "", callers: 64, connections: 4, rules: 4, descriptors: 1, verdict: Code::Ok };
-const CASES: [Case; 6] = [
+const CASES: [Case; 7] = [
     Case { name: "1 descriptor", ..USUAL },
     Case { name: "1 descriptor, refused", verdict: Code::OverLimit, ..USUAL },
     Case { name: "1 descriptor, 10,000 rules", rules: 10_000, ..USUAL },
     Case { name: "4 descriptors", descriptors: 4, ..USUAL },
     Case { name: "1 descriptor, 1 connection", connections: 1, ..USUAL },
+    Case { name: "4 descriptors, 1 connection", descriptors: 4, connections: 1, ..USUAL },
     Case { name: "1 descriptor, 1 caller", callers: 1, ..USUAL },
 ];
 
@@ -118,6 +120,7 @@ impl Case {
             Contender::start(command.arg(kind), self.connections, Code::Ok).await
         };
         let mut sidecar = files.sidecar();
+        sidecar.envs(env::vars().filter(|(name, _)| name == "NANOLIMIT_REDIS"));
         let mut contenders = [
             Contender::start(sidecar.args(["--threads", "1"]), self.connections, self.verdict)
                 .await,
