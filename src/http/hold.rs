@@ -31,8 +31,8 @@ impl Holding {
         self.places = Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)));
     }
 
-    /// A place for a refused request, if a wait would help and one is free.
-    pub fn place_for(&self, decisions: &[Decision]) -> Option<Place> {
+    /// How long a refused request may be held, if that would help.
+    pub fn max_wait(&self, decisions: &[Decision]) -> Option<Duration> {
         let refusals = decisions.iter().filter(|decision| !decision.is_allowed());
         let max_wait = self.max_delay.or_else(|| refusals.clone().filter_map(queue_time).max())?;
         for refusal in refusals {
@@ -41,6 +41,11 @@ impl Holding {
                 return None;
             }
         }
+        Some(max_wait)
+    }
+
+    /// A place, if one is free.
+    pub fn place(&self, max_wait: Duration) -> Option<Place> {
         Some(Place { max_wait, _permit: Arc::clone(&self.places).try_acquire_owned().ok()? })
     }
 }

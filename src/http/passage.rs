@@ -118,8 +118,17 @@ impl<B: Backend, T> Passage<'_, B, T> {
 
     #[inline(never)]
     fn hold_or_refuse(&mut self, limits: &[Limit], decisions: &[Decision]) -> Step<B> {
-        let Some(place) = self.gate.holding.place_for(decisions) else {
+        let Some(max_wait) = self.gate.holding.max_wait(decisions) else {
             return self.conclude(limits, decisions);
+        };
+        let Some(place) = self.gate.holding.place(max_wait) else {
+            // Others may have taken every place, so this refusal does not count towards a ban.
+            return self.answer(&Finding {
+                verdict: Verdict::Limited,
+                limits,
+                decisions,
+                error: None,
+            });
         };
         if !self.gate.is_shadow {
             return Step::wait(limits, Cause::Held(place));

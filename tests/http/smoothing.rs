@@ -82,6 +82,16 @@ fn the_number_held_is_capped_across_clients_and_clones() {
 }
 
 #[test]
+fn nobody_is_banned_because_others_took_every_place() {
+    let layer = RateLimitLayer::new(limiter("1/s").0).max_delay(Duration::MAX).max_held(1);
+    let (layer, verdicts) = with_verdicts(layer.ban(limiter("1/min").0, SECOND).unwrap());
+    let mut alice = calls(&layer, ALICE);
+    assert_eq!(statuses(&mut alice), [OK, HELD]);
+    assert_eq!(statuses(&mut calls(&layer, BOB)), [OK, REFUSED, REFUSED, REFUSED]);
+    assert_eq!(verdicts.take()[2..], [nanolimit::http::Verdict::Limited; 3]);
+}
+
+#[test]
 fn a_thousand_are_held_by_default() {
     let layer = layer("1/s").max_delay(Duration::MAX);
     let statuses = statuses::<1_010>(&mut calls(&layer, ALICE));
