@@ -174,6 +174,10 @@ impl From<Usage> for Summary {
 pub(crate) trait Meter {
     const ALGORITHM: Algorithm;
 
+    /// While less than this has been overdrawn, a short [`overdraw`](Self::overdraw) may be followed
+    /// by another. Time makes room all the while, so "until it is full" could be for ever.
+    const OVERDRAWS_IN_STEPS_UP_TO: u64 = 0;
+
     /// The word after `ask` is charged, if it passes.
     fn take(usage: &Usage, log: impl Log, ask: Ask) -> Option<u64>;
 

@@ -187,6 +187,7 @@ fn current(usage: &Usage, log: impl Log) -> Cursor<'_> {
 
 impl Meter for SlidingLog {
     const ALGORITHM: Algorithm = Algorithm::SlidingLog;
+    const OVERDRAWS_IN_STEPS_UP_TO: u64 = 2 * LONGEST_RING + MOST_DEBT;
 
     #[inline(always)]
     fn take(usage: &Usage, log: impl Log, Ask { cost, .. }: Ask) -> Option<u64> {

@@ -60,16 +60,16 @@ impl<'e> Account<'e> {
                 (word, charged) = M::overdraw(usage, ring, left);
                 word
             });
-            match (is_written, charged) {
-                (false, _) => {}
-                (true, 0) => {
-                    let message = format!(
-                        "only {} of an overrun of {units} was charged: the key's debt is at its cap",
-                        units - left,
-                    );
-                    return Err(Error::new(ErrorKind::DebtCapped, message));
-                }
-                (true, _) => left -= charged,
+            if !is_written {
+                continue;
+            }
+            left -= charged;
+            let done = units - left;
+            if left > 0 && (charged == 0 || done >= M::OVERDRAWS_IN_STEPS_UP_TO) {
+                let message = format!(
+                    "only {done} of an overrun of {units} was charged: the key's debt is at its cap"
+                );
+                return Err(Error::new(ErrorKind::DebtCapped, message));
             }
         }
         Ok(())

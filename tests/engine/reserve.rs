@@ -148,3 +148,12 @@ fn a_refund_never_lifts_a_key_above_its_burst() {
         }
     }
 }
+
+#[test]
+fn a_huge_overrun_ends_though_the_system_clock_keeps_making_room() {
+    for &algorithm in Algorithm::ALL {
+        let limiter = nanolimit::Limiter::builder(quota("10/us"), 1).algorithm(algorithm).build();
+        let permit = limiter.unwrap().key("a").reserve(NOW).unwrap();
+        assert_eq!(permit.settle(u64::MAX).unwrap_err().kind(), ErrorKind::DebtCapped);
+    }
+}
