@@ -2,6 +2,7 @@
 //!
 //! `cargo bench --features redis --bench redis [-- WORD]` starts a server on loopback, and runs the
 //! cases whose names contain the word. The two sides take turns, and each figure is a median.
+//! `TOKIO_WORKER_THREADS` sets the client's threads.
 
 #[allow(dead_code)]
 #[path = "../tests/redis/server.rs"]
@@ -15,8 +16,8 @@ use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{IntoConnectionInfo, Script};
 
-const ROUNDS: usize = 7;
-const ROUND: Duration = Duration::from_millis(150);
+const ROUNDS: usize = 15;
+const ROUND: Duration = Duration::from_millis(70);
 
 /// The usual token bucket in Redis: the cell rate algorithm, on the server's clock.
 const PLAIN_SCRIPT: &str = "
@@ -37,7 +38,7 @@ struct Case {
     keys: u64,
     /// Whether checks pass. They then do so under a quota that keeps each key live.
     passes: bool,
-    /// Whether a daily limit is checked too. The plain side still checks one.
+    /// Whether a daily limit is checked too. The plain side calls its script again for that.
     is_paired: bool,
 }
 
@@ -83,15 +84,20 @@ struct Plain {
     connection: MultiplexedConnection,
     script: &'static Script,
     quota: Quota,
+    namespaces: &'static [&'static str],
 }
 
 impl Side for Plain {
     async fn check(&mut self, key: u64) -> bool {
         let interval = self.quota.period().as_micros() as u64 / self.quota.count();
-        let mut call = self.script.key(format!("plain:{key}"));
-        call.arg(interval).arg(self.quota.burst_size());
-        let (passed, _spent): (bool, u64) = call.invoke_async(&mut self.connection).await.unwrap();
-        passed
+        let mut all_pass = true;
+        for namespace in self.namespaces {
+            let mut call = self.script.key(format!("{namespace}:{key}"));
+            call.arg(interval).arg(self.quota.burst_size());
+            let (passed, _): (bool, u64) = call.invoke_async(&mut self.connection).await.unwrap();
+            all_pass &= passed;
+        }
+        all_pass
     }
 }
 
@@ -156,7 +162,9 @@ async fn main() {
     for case in cases().into_iter().filter(|case| case.name.contains(&word)) {
         server.run("FLUSHALL");
         let Case { name, algorithm, callers, .. } = case;
-        let plain = Plain { connection: connection.clone(), script, quota: case.quota() };
+        let namespaces: &[_] = if case.is_paired { &["api", "daily"] } else { &["api"] };
+        let plain =
+            Plain { namespaces, connection: connection.clone(), script, quota: case.quota() };
         let limiter =
             RedisLimiter::new(&store, "api", algorithm, case.quota(), WhenDown::Deny).unwrap();
         let daily = case.is_paired.then(|| limiter.with_quota(Quota::per_day(100_000)).unwrap());

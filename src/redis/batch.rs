@@ -37,6 +37,10 @@ struct Step {
     times: usize,
 }
 
+/// Equal steps for consecutive keys, which the script need read only once: how many runs stand or
+/// fall together, its length, the rule, the verb, how many times to do it, and six arguments.
+type Run = [f64; 11];
+
 pub(super) struct Batch {
     calls: Vec<Call>,
     steps: Vec<Step>,
@@ -90,7 +94,7 @@ impl Batch {
     /// Appends what follows the script in `EVAL`. `time` is empty for the server's.
     pub fn write(&self, time: &str, command: &mut Cmd) {
         let mut plans: SmallVec<[&Plan; 4]> = SmallVec::new();
-        let mut packed = Vec::with_capacity(self.steps.len() * 80);
+        let mut runs: SmallVec<[Run; 2]> = SmallVec::new();
         let mut name: SmallVec<[u8; 128]> = SmallVec::new();
         command.arg(2 * self.steps.len());
         for step in &self.steps {
@@ -112,9 +116,20 @@ impl Batch {
                     plans.push(plan);
                     plans.len() - 1
                 });
-            part.pack(verb, [parts.len(), rule + 1, step.times], &mut packed);
+            let (code, [a, b, c, d, e, f]) = part.compile(verb);
+            let [together, rule, code, times] =
+                [parts.len(), rule + 1, code as usize, step.times].map(|number| number as f64);
+            let run = [together, 1.0, rule, code, times, a, b, c, d, e, f];
+            match runs.last_mut() {
+                Some([1.0, length, last @ ..]) if together == 1.0 && *last == run[2..] => {
+                    *length += 1.0
+                }
+                _ => runs.push(run),
+            }
         }
-        command.arg(time).arg(packed);
+        let runs: SmallVec<[[u8; 8]; 22]> =
+            runs.iter().flatten().map(|number| number.to_le_bytes()).collect();
+        command.arg(time).arg(runs.as_flattened());
         for plan in plans {
             command.arg(plan.constants.map(f64::to_le_bytes).as_flattened());
         }
@@ -122,12 +137,13 @@ impl Batch {
 
     /// A guess at the arguments and bytes of the command.
     pub fn size(&self) -> (usize, usize) {
-        (8 + 2 * self.steps.len(), 192 + 256 * self.steps.len())
+        (8 + 2 * self.steps.len(), 320 + 160 * self.steps.len())
     }
 
     /// Hands each caller its part of the script's `reply`.
     pub fn answer(self, reply: &[u8]) {
-        let reports = Report::read_all(reply);
+        let mut reports = Vec::with_capacity(self.steps.len());
+        reports.extend(Report::read_all(reply));
         for (step, report) in self.steps.iter().zip(&reports) {
             let Call { parts, verb, .. } = &self.calls[step.call];
             let part = &parts[step.part];

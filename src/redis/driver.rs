@@ -22,8 +22,11 @@ use super::store::Shared;
 /// Redis serves nobody else during a script, and this keeps one to well under a millisecond.
 const LONGEST_BATCH: usize = 128;
 
-/// While one batch is in Redis the next is on its way. More would only make them smaller.
-const BATCHES_IN_FLIGHT: usize = 2;
+/// While one batch is in Redis the next ones are on their way. More would only make them smaller.
+const BATCHES_IN_FLIGHT: usize = 4;
+
+/// How many times a batch lets other tasks run before it goes, at most. A lone call never does.
+const GATHERINGS: usize = 3;
 
 /// An idle connection is probed this often, so that a caller is not the one to find it broken.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -74,6 +77,7 @@ impl Driver {
     /// A call in the queue needs no timer: it waits only for batches whose deadlines are earlier.
     async fn serve(&mut self, link: Link) -> Option<Failure> {
         let (mut in_flight, mut calls) = (FuturesUnordered::new(), Vec::new());
+        let mut has_company = false;
         let (mut heartbeat, mut is_idle) = (every(HEARTBEAT), false);
         loop {
             tokio::select! {
@@ -88,6 +92,10 @@ impl Driver {
                         return None;
                     }
                     is_idle = false;
+                    if has_company || !in_flight.is_empty() {
+                        gather(&mut self.calls, &mut calls).await;
+                    }
+                    has_company = calls.len() > 1 || !in_flight.is_empty();
                     calls.retain(Call::is_wanted);
                     if !calls.is_empty() {
                         in_flight.push(send(&self.shared, link.clone(), std::mem::take(&mut calls)));
@@ -97,6 +105,20 @@ impl Driver {
                     in_flight.push(send(&self.shared, link.clone(), Vec::new()));
                 },
             }
+        }
+    }
+}
+
+/// Lets the tasks that are ready run, and adds their calls. The runtime wakes this task for the
+/// first of a crowd, ahead of the rest.
+async fn gather(queue: &mut Receiver<Call>, calls: &mut Vec<Call>) {
+    for _ in 0..GATHERINGS {
+        let room = LONGEST_BATCH - calls.len();
+        if queue.len() < room {
+            tokio::task::yield_now().await;
+        }
+        if queue.is_empty() || queue.recv_many(calls, room).await == room {
+            return;
         }
     }
 }

@@ -13,21 +13,21 @@ pub(super) struct Report {
     pub granted: u64,
     /// Zero if the key is not banned.
     ban_end: u64,
-    /// After the step: a ledger's total as a pair, a counter's three fields, or a log's live
-    /// entries, when the cost fits and when it is empty.
-    state: [u64; 3],
+    /// The key's value after the step, or zeros if it has none.
+    value: [u64; 4],
 }
 
 impl Report {
-    /// The reports in the script's reply.
-    pub fn read_all(reply: &[u8]) -> Vec<Self> {
-        let number = |bytes: &[u8; 8]| f64::from_le_bytes(*bytes) as u64;
-        let Some((now, rest)) = reply.as_chunks().0.split_first() else { return Vec::new() };
-        let read = |fields: &[[u8; 8]; 5]| {
-            let [granted, ban_end, state @ ..] = fields.each_ref().map(number);
-            Self { now: number(now), granted, ban_end, state }
-        };
-        rest.as_chunks().0.iter().map(read).collect()
+    /// The reports in the script's reply, as far as it is well formed.
+    pub fn read_all(mut reply: &[u8]) -> impl Iterator<Item = Self> {
+        let now = take_number(&mut reply);
+        std::iter::from_fn(move || {
+            let (granted, ban_end) = (take_number(&mut reply)?, take_number(&mut reply)?);
+            let length = *reply.split_off_first()?;
+            let mut value = reply.split_off(..usize::from(length))?;
+            let value = std::array::from_fn(|_| take_number(&mut value).unwrap_or(0));
+            Some(Self { now: now?, granted, ban_end, value })
+        })
     }
 
     /// This report for the step's repeats from the `nth` on.
@@ -41,11 +41,12 @@ impl Report {
 
     /// The key's usage before the last `units` were charged.
     pub fn usage(&self, rule: Rule, units: u64) -> Usage {
-        let [x, y, z] = self.state;
-        let word = match rule.algorithm {
-            Algorithm::SlidingCounter => SlidingCounter::pack(&rule, x, y - units, z),
-            Algorithm::SlidingLog => x - units,
-            _ => (x << 32 | y) - units * rule.scale,
+        let word = match (rule.algorithm, self.value) {
+            (Algorithm::SlidingCounter, [_expires, window, current, previous]) => {
+                SlidingCounter::pack(&rule, window, current - units, previous)
+            }
+            (Algorithm::SlidingLog, [held, ..]) => held - units,
+            (_, [_expires, total, ..]) => total - units * rule.scale,
         };
         Usage { rule, word, now: self.now * MICROSECOND }
     }
@@ -55,9 +56,12 @@ impl Report {
         let (rule, cost) = (part.plan.rule, part.cost);
         let is_charged = all_passed && cost > 0 && matches!(verb, Verb::Take { .. });
         let usage = self.usage(rule, if is_charged { (self.granted - 1) * cost } else { 0 });
-        let [_, fits_after, idle_after] = self.state.map(|time| time.saturating_mul(MICROSECOND));
-        let summary = match rule.algorithm {
-            Algorithm::SlidingLog => Summary { usage, fits_after, idle_after },
+        let summary = match (rule.algorithm, self.value) {
+            (Algorithm::SlidingLog, [_held, fits_at, idle_at, _]) => Summary {
+                usage,
+                fits_after: fits_at * MICROSECOND,
+                idle_after: idle_at * MICROSECOND,
+            },
             _ => usage.into(),
         };
 
@@ -75,4 +79,8 @@ impl Report {
             _ => decision,
         }
     }
+}
+
+fn take_number(bytes: &mut &[u8]) -> Option<u64> {
+    bytes.split_off(..8)?.try_into().ok().map(u64::from_be_bytes)
 }

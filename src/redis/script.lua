@@ -3,7 +3,7 @@
 --
 -- KEYS       for each step, its usage and then its ban
 -- ARGV[1]    the time in microseconds, or nothing for the server's
--- ARGV[2]    the steps, as step.rs packs them
+-- ARGV[2]    the steps, in runs of equal ones, as batch.rs packs them
 -- ARGV[3..]  their rules, as plan.rs packs them
 -- Reply      the time, and a report for each step, as report.rs reads them
 --
@@ -16,11 +16,11 @@ local ceil, floor, max, min = math.ceil, math.floor, math.max, math.min
 local LIMB = 2 ^ 32
 local PEEK, TAKE, OVERDRAW, REFUND, REFUND_IN_WINDOW, REFUND_NEWEST, UNDO, BAN, RESET =
   0, 1, 2, 3, 4, 5, 6, 7, 8
-local STEP_BYTES = 80
 -- How many values one command takes from the Lua stack.
 local CHUNK = 4000
 -- In seconds: three centuries. A huge burst can owe more than Redis takes for an expiry.
 local LONGEST_LIFE = 1e10
+local SPARE_LIFE = 30
 
 local now, shortest_life = tonumber(ARGV[1]), 3600
 if not now then
@@ -28,26 +28,32 @@ if not now then
   now, shortest_life = time[1] * 1e6 + time[2], 1
 end
 
--- The value of each key, or false. A log is a list, and reads as false.
-local values = {}
-for first = 1, #KEYS, CHUNK do
-  local found = call('MGET', unpack(KEYS, first, min(first + CHUNK - 1, #KEYS)))
-  for index = 1, #found do
-    values[KEYS[first + index - 1]] = found[index]
-  end
+-- The value of each of KEYS, or false. A log is a list, and reads as false.
+local found = call('MGET', unpack(KEYS, 1, min(CHUNK, #KEYS)))
+for index = CHUNK + 1, #KEYS do
+  found[index] = call('MGET', KEYS[index])[1]
 end
 
--- An expiry a little beyond `seconds`. Formatting a number is slow, so each is formatted once.
-local expiries = {}
+-- An expiry that covers `seconds`, and some to spare so that it seldom needs renewing.
 local function expiry(seconds)
-  seconds = min(max(ceil(seconds + 0.1), shortest_life), LONGEST_LIFE)
-  expiries[seconds] = expiries[seconds] or string.format('%d', seconds)
-  return expiries[seconds]
+  seconds = ceil(min(max(seconds + min(seconds, SPARE_LIFE), 0), LONGEST_LIFE))
+  return string.format('%d', max(seconds + 1, shortest_life)), ceil(now / 1e6) + seconds
 end
 
-local function store(key, value, seconds)
-  values[key] = value
-  call('SET', key, value, 'EX', expiry(seconds))
+-- Stores a state that matters for `seconds`, behind a second that the key will last until.
+-- Most often the key `expires` late enough as it is, and overwriting it is twice as fast.
+local function store(key, seconds, expires, format, x, y, z)
+  local spare, life = expires - now / 1e6 - seconds, nil
+  if spare < 0.1 or spare > 2 * SPARE_LIFE then
+    life, expires = expiry(seconds)
+  end
+  local value = encode(format, expires, x, y, z)
+  if life then
+    call('SET', key, value, 'EX', life)
+  else
+    call('SETRANGE', key, '0', value)
+  end
+  return value
 end
 
 -- x * y, and what rounding took from it (Dekker's product).
@@ -69,20 +75,21 @@ local function scale(x, y, divisor)
 end
 
 -- Each meter takes a rule's constants, and gives the function that applies a step to a key. That
--- returns how much it granted, and the key's state afterwards.
+-- returns how much it granted, and the key's value afterwards.
 
 -- Both buckets and the fixed window: algorithm/ledger.rs. What has been minted by now is
 -- now * whole + per_beat * floor(now * numerator / denominator).
 local function ledger(whole, numerator, denominator, per_beat, beat_seconds, burst_high, burst_low)
   local beats, fraction = scale(now, numerator, denominator)
+  local beat_gone = fraction / denominator * beat_seconds
   local product, lost = multiply(beats, per_beat)
   local minted_high = floor(now / LIMB) * whole + floor(product / LIMB)
   local minted_low = now % LIMB * whole + product % LIMB + lost
 
-  return function(key, verb, times, ticks_high, ticks_low, a, b, c, d)
-    local value, total_high, total_low = values[key], 0, 0
+  return function(key, value, verb, times, ticks_high, ticks_low, a, b, c, d)
+    local expires, total_high, total_low = 0, 0, 0
     if value then
-      total_high, total_low = decode('>I4I4', value)
+      expires, total_high, total_low = decode('>I8I4I4', value)
     end
     -- What is spent.
     local high, low = total_high - minted_high, total_low - minted_low
@@ -96,7 +103,7 @@ local function ledger(whole, numerator, denominator, per_beat, beat_seconds, bur
       local most_low = fraction >= c and b + 1 or b
       while granted < times and (high - a) * LIMB + (low - most_low) <= 0 do
         if verb == PEEK then
-          return times, total_high, total_low, 0
+          return times, value
         end
         granted, high, low = granted + 1, high + ticks_high, low + ticks_low
       end
@@ -122,12 +129,13 @@ local function ledger(whole, numerator, denominator, per_beat, beat_seconds, bur
     end
 
     if granted > 0 then
-      local beats_left = ceil((high * LIMB + low) / per_beat) - fraction / denominator
+      local spent = high * LIMB + low
+      local seconds = (spent + -spent % per_beat) / per_beat * beat_seconds - beat_gone
       total_low = (minted_low + low) % LIMB
       total_high = minted_high + high + (minted_low + low - total_low) / LIMB
-      store(key, encode('>I4I4', total_high, total_low), beats_left * beat_seconds)
+      value = store(key, seconds, expires, '>I8I4I4', total_high, total_low)
     end
-    return granted, total_high, total_low, 0
+    return granted, value
   end
 end
 
@@ -140,10 +148,10 @@ local function counter(count, period, debt_cap, grain, saturation)
     return units >= saturation and count or min(units, count)
   end
 
-  return function(key, verb, times, units, charged_in)
-    local value, window, current, previous = values[key], 0, 0, 0
+  return function(key, value, verb, times, units, charged_in)
+    local expires, window, current, previous = 0, 0, 0, 0
     if value then
-      window, current, previous = decode('>I8I8I8', value)
+      expires, window, current, previous = decode('>I8I8I8I8', value)
     end
     if window < this_window then
       window, current, previous = this_window, 0, window + 1 == this_window and rounded(current) or 0
@@ -156,7 +164,7 @@ local function counter(count, period, debt_cap, grain, saturation)
       local faded = ahead == 0 and scale(previous, elapsed, period) or 0
       local free = count - current - (previous - faded)
       if verb == PEEK or units > free then
-        return units <= free and times or 0, window, current, previous
+        return units <= free and times or 0, value
       end
       granted = min(times, floor(free / units))
       current = current + granted * units
@@ -179,10 +187,10 @@ local function counter(count, period, debt_cap, grain, saturation)
       elseif current + previous == 0 and window > 0 then
         window, previous = window - 1, count
       end
-      local life = (window + (current > 0 and 2 or 1)) * period - now
-      store(key, encode('>I8I8I8', window, current, previous), life / 1e6)
+      local seconds = ((window + (current > 0 and 2 or 1)) * period - now) / 1e6
+      value = store(key, seconds, expires, '>I8I8I8I8', window, current, previous)
     end
-    return granted, window, current, previous
+    return granted, value
   end
 end
 
@@ -238,10 +246,11 @@ local function log(count, period, debt_cap)
     for first = 1, #entries, CHUNK do
       call('RPUSH', key, unpack(entries, first, min(first + CHUNK - 1, #entries)))
     end
-    call('EXPIRE', key, expiry((stamps[#stamps] + period - now) / 1e6))
+    call('EXPIRE', key, (expiry((stamps[#stamps] + period - now) / 1e6)))
   end
 
-  return function(key, verb, times, units)
+  -- In place of a value it gives the live entries, when the cost fits, and when the log is empty.
+  return function(key, _, verb, times, units)
     local length = call('LLEN', key)
     local held = live_entries(key, length)
     local idle_at = held > 0 and leaves(key, 1) or 0
@@ -249,7 +258,7 @@ local function log(count, period, debt_cap)
     local granted, stamps = 0, {}
     if units == 0 and held == count and idle_at - period > now then
       -- In debt, even a cost of nothing waits.
-      return 0, held, idle_at - period, idle_at
+      return 0, encode('>I8I8I8', held, idle_at - period, idle_at)
     elseif verb == OVERDRAW then
       stamps = stamp(key, held, idle_at - period, units)
       granted = #stamps
@@ -268,7 +277,8 @@ local function log(count, period, debt_cap)
       end
     end
     local is_in_the_way = verb <= TAKE and granted < times and units <= count
-    return granted, held, is_in_the_way and leaves(key, count - units + 1) or 0, idle_at
+    local fits_at = is_in_the_way and leaves(key, count - units + 1) or 0
+    return granted, encode('>I8I8I8', held, fits_at, idle_at)
   end
 end
 
@@ -280,45 +290,63 @@ for rule = 1, #ARGV - 2 do
   add_meter(rule, decode('<dddddddd', ARGV[rule + 2]))
 end
 
-local steps, reports = ARGV[2], { encode('<d', now) }
+-- The values that earlier steps have left.
+local changed = {}
+local reports = { encode('>I8', now) }
 
--- Applies a step and reports on it. True if it passed.
-local function apply(step, is_trial)
-  local rule, verb, times, a, b, c, d, e, f = decode('<ddddddddd', steps, (step - 1) * STEP_BYTES + 9)
-  local key, ban = KEYS[2 * step - 1], KEYS[2 * step]
-  local ban_end = values[ban] and decode('>I8', values[ban]) or 0
-  local is_banned = now < ban_end
-  local granted, x, y, z = 0, 0, 0, 0
-  if verb == BAN then
-    if now + a > max(ban_end, now) then
-      store(ban, encode('>I8', now + a), a / 1e6)
+-- Applies the run of steps at `position`, which begins with the step `first`, and reports on each.
+-- Gives whether all passed, and where the next run begins.
+local function apply(position, first, is_trial)
+  local _, length, rule, verb, times, a, b, c, d, e, f, next = decode('<ddddddddddd', ARGV[2], position)
+  local meter, all_pass, head, head_for, head_length = meters[rule], true
+  for index = 2 * first, 2 * (first + length - 1), 2 do
+    local key, ban = KEYS[index - 1], KEYS[index]
+    local value, ban_value = changed[key], changed[ban]
+    if value == nil then
+      value = found[index - 1]
     end
-  elseif verb == RESET then
-    values[key], values[ban] = false, false
-    call('DEL', key, ban)
-  else
-    verb = verb == TAKE and (is_trial or is_banned) and PEEK or verb
-    granted, x, y, z = meters[rule](key, verb, times, a, b, c, d, e, f)
+    if ban_value == nil then
+      ban_value = found[index]
+    end
+    local ban_end = ban_value and decode('>I8', ban_value) or 0
+    if ban_end <= now then
+      ban_end = 0
+    end
+
+    local granted = 0
+    if verb == RESET then
+      changed[key], changed[ban] = false, false
+      call('DEL', key, ban)
+    elseif verb ~= BAN then
+      local may_only_look = verb == TAKE and (is_trial or ban_end > 0)
+      granted, value = meter(key, value, may_only_look and PEEK or verb, times, a, b, c, d, e, f)
+      changed[key] = value
+    elseif now + a > max(ban_end, now) then
+      changed[ban] = encode('>I8', now + a)
+      call('SET', ban, changed[ban], 'EX', (expiry(a / 1e6)))
+    end
+
+    all_pass = all_pass and granted > 0 and ban_end == 0
+    value = value or ''
+    if ban_end > 0 or granted ~= head_for or #value ~= head_length then
+      head, head_for, head_length = encode('>I8I8B', granted, ban_end, #value), ban_end == 0 and granted, #value
+    end
+    reports[index], reports[index + 1] = head, value
   end
-  reports[step + 1] = encode('<ddddd', granted, is_banned and ban_end or 0, x, y, z)
-  return granted > 0 and not is_banned
+  return all_pass, next, first + length
 end
 
--- A step begins with the number of steps that stand or fall together.
-local first = 1
-while first * STEP_BYTES <= #steps do
-  local last = first + decode('<d', steps, (first - 1) * STEP_BYTES + 1) - 1
-  local all_pass = true
-  if last > first then
-    for step = first, last do
-      all_pass = apply(step, true) and all_pass
-    end
+-- A run begins with the number of runs that stand or fall together.
+local position, first = 1, 1
+while position < #ARGV[2] do
+  local together = decode('<d', ARGV[2], position)
+  local all_pass, passes, start, start_step = true, true, position, first
+  for _ = 1, together do
+    passes, position, first = apply(position, first, together > 1)
+    all_pass = all_pass and passes
   end
-  if all_pass then
-    for step = first, last do
-      apply(step, false)
-    end
+  for _ = 1, together > 1 and all_pass and together or 0 do
+    passes, start, start_step = apply(start, start_step, false)
   end
-  first = last + 1
 end
 return table.concat(reports)

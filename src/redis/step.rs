@@ -34,7 +34,7 @@ pub(super) enum Verb {
 
 /// The script's verbs, in its order.
 #[derive(Clone, Copy)]
-enum Code {
+pub(super) enum Code {
     Peek,
     Take,
     Overdraw,
@@ -46,7 +46,7 @@ enum Code {
     Reset,
 }
 
-type Arguments = [f64; 6];
+pub(super) type Arguments = [f64; 6];
 
 impl Part {
     pub fn store(&self) -> &Store {
@@ -58,17 +58,8 @@ impl Part {
         (self.plan.family.id, self.plan.rule.quota(), &self.key)
     }
 
-    /// Appends a step that does `verb` up to `times` over, under the batch's `rule`th rule, and
-    /// stands or falls with `together` steps in all.
-    pub fn pack(&self, verb: &Verb, [together, rule, times]: [usize; 3], out: &mut Vec<u8>) {
-        let (code, arguments) = self.compile(verb);
-        let head = [together, rule, code as usize, times].map(|number| number as f64);
-        for number in head.into_iter().chain(arguments) {
-            out.extend_from_slice(&number.to_le_bytes());
-        }
-    }
-
-    fn compile(&self, verb: &Verb) -> (Code, Arguments) {
+    /// The script's verb for `verb`, and its arguments.
+    pub fn compile(&self, verb: &Verb) -> (Code, Arguments) {
         let rule = &self.plan.rule;
         match *verb {
             Verb::Take { max_wait } if self.cost > 0 && rule.can_fit(self.cost) => {

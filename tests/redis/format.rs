@@ -16,17 +16,23 @@ const WRITTEN_AT: Duration = Duration::from_micros(1_800_000_030_123_456);
 
 /// An algorithm, a quota and a cost, and the suffix and the value that one check leaves.
 const STORED: &[(Algorithm, &str, u64, &str, &str)] = &[
-    (TokenBucket, "100/min", 30, "tb:100:60000000000:100", "18fae281c815aa00"),
-    (TokenBucket, "7/min burst 9", 2, "tb:7:60000000000:9", "18fae2818fa16934"),
-    (TokenBucket, "1/s burst 1000000000", 5, "tb:1:1000000000:1000000000", "02955d214e2b1698"),
-    (LeakyBucket, "2/s burst 10", 3, "lb:2:1000000000:10", "18fae27df09ba500"),
-    (FixedWindow, "100/min", 30, "fw:100:60000000000:100", "00000000b2d05e1e"),
+    (TokenBucket, "100/min", 30, "tb:100:60000000000:100", "000000006b49d243 18fae281c815aa00"),
+    (TokenBucket, "7/min burst 9", 2, "tb:7:60000000000:9", "000000006b49d242 18fae2818fa16934"),
+    (
+        TokenBucket,
+        "1/s burst 1000000000",
+        5,
+        "tb:1:1000000000:1000000000",
+        "000000006b49d229 02955d214e2b1698",
+    ),
+    (LeakyBucket, "2/s burst 10", 3, "lb:2:1000000000:10", "000000006b49d222 18fae27df09ba500"),
+    (FixedWindow, "100/min", 30, "fw:100:60000000000:100", "000000006b49d25b 00000000b2d05e1e"),
     (
         SlidingCounter,
         "100/min",
         80,
         "sc:100:60000000000:100",
-        "0000000001c9c380 0000000000000050 0000000000000000",
+        "000000006b49d297 0000000001c9c380 0000000000000050 0000000000000000",
     ),
     (SlidingLog, "100/min", 2, "sl:100:60000000000:100", "1800000030123456 1800000030123456"),
 ];
@@ -158,12 +164,28 @@ async fn a_key_lasts_until_it_is_as_good_as_new_and_little_longer() {
                 .unwrap();
             let left = request.clone().peek().await.reset_after().as_secs();
             let expires: u64 = server.ask(&format!("EXPIRETIME {}", server.keys()[0]));
-            assert!((before + left..=now() + left + 4).contains(&expires), "{algorithm}, {actual}");
+            assert!(
+                (before + left..=now() + left + 64).contains(&expires),
+                "{algorithm}, {actual}"
+            );
             request.reset().await.unwrap();
         }
     }
     bucket(&store, "1/s").key("alice").block_for(Duration::from_secs(1_000)).await.unwrap();
-    assert!((900..=1_002).contains(&server.ask::<i64>(&format!("TTL {ALICE}:ban"))));
+    assert!((900..=1_032).contains(&server.ask::<i64>(&format!("TTL {ALICE}:ban"))));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_expiry_is_renewed_as_a_key_spends_more() {
+    let server = Server::start();
+    let limiter = bucket(&connect(&server.url()).await, "1/7s burst 100");
+    for _ in 0..100 {
+        let before = server.ask::<(u64, u64)>("TIME").0;
+        let left = limiter.check("alice").await.reset_after().as_secs();
+        assert!(server.ask::<u64>(&format!("EXPIRETIME {}", server.keys()[0])) >= before + left);
+    }
+    assert!(server.says("INFO commandstats", "cmdstat_setrange"));
 }
 
 #[tokio::test]
