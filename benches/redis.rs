@@ -10,6 +10,7 @@ mod server;
 
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use nanolimit::redis::{RedisLimiter, Store, WhenDown, check_all};
 use nanolimit::{Algorithm, Quota};
 use redis::aio::MultiplexedConnection;
@@ -180,5 +181,30 @@ async fn main() {
             ours / plain
         );
     }
+    if "memory".contains(&word) {
+        memory(&server, &store).await;
+    }
     assert_eq!(store.stats().degraded, 0);
+}
+
+/// The server's bytes for a live key that has spent 1 or 100 units.
+async fn memory(server: &server::Server, store: &Store) {
+    const KEYS: u64 = 20_000;
+    let used = || {
+        let info: redis::InfoDict = server.ask("INFO memory");
+        info.get::<u64>("used_memory").unwrap()
+    };
+    println!("\n| Algorithm | Units spent | Bytes a key |\n|---|---|---|");
+    let once = Algorithm::ALL.iter().map(|&algorithm| (algorithm, 1));
+    for (algorithm, cost) in once.chain([(Algorithm::SlidingLog, 100)]) {
+        server.run("FLUSHALL");
+        let limiter =
+            RedisLimiter::new(store, "api", algorithm, Quota::per_day(100), WhenDown::Deny)
+                .unwrap();
+        let before = used();
+        for first in (0..KEYS).step_by(100) {
+            join_all((first..first + 100).map(|key| limiter.key(key).cost(cost).check())).await;
+        }
+        println!("| {algorithm} | {cost} | {} |", (used() - before) / KEYS);
+    }
 }

@@ -75,7 +75,9 @@ impl Part {
     /// Charges this part's units whether they fit or not.
     pub(super) async fn overdraw(mut self) -> Result<(), Error> {
         let (rule, units) = (self.plan.rule, self.cost);
-        self.cost = units.min(rule.burst + rule.debt_cap());
+        if self.is_ledger() {
+            self.cost = units.min(rule.burst + rule.debt_cap());
+        }
         let charged = loop {
             let report = self.amend(Verb::Overdraw).await;
             let report = report.ok_or_else(|| self.store().unavailable("an overrun"))?;

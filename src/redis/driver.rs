@@ -1,13 +1,14 @@
 //! The task that owns the connection: it batches calls, keeps their deadlines, and reconnects.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 use std::time::Duration;
 
 use ahash::HashMap;
-use futures_util::StreamExt;
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
-use futures_util::stream::FuturesUnordered;
 use redis::cluster_routing::Slot;
 use redis::{ErrorKind, RedisError, ServerErrorKind};
 use tokio::sync::mpsc::Receiver;
@@ -76,13 +77,13 @@ impl Driver {
     ///
     /// A call in the queue needs no timer: it waits only for batches whose deadlines are earlier.
     async fn serve(&mut self, link: Link) -> Option<Failure> {
-        let (mut in_flight, mut calls) = (FuturesUnordered::new(), Vec::new());
+        let (mut in_flight, mut calls) = (Vec::new(), Vec::new());
         let mut has_company = false;
         let (mut heartbeat, mut is_idle) = (every(HEARTBEAT), false);
         loop {
             tokio::select! {
                 biased;
-                Some(result) = in_flight.next() => if let Err(failure) = result {
+                result = first_to_end(&mut in_flight) => if let Err(failure) = result {
                     return Some(failure);
                 },
                 received = self.calls.recv_many(&mut calls, LONGEST_BATCH),
@@ -98,15 +99,30 @@ impl Driver {
                     has_company = calls.len() > 1 || !in_flight.is_empty();
                     calls.retain(Call::is_wanted);
                     if !calls.is_empty() {
-                        in_flight.push(send(&self.shared, link.clone(), std::mem::take(&mut calls)));
+                        in_flight.push(Box::pin(send(&self.shared, link.clone(), std::mem::take(&mut calls))));
                     }
                 }
                 _ = heartbeat.tick() => if std::mem::replace(&mut is_idle, true) {
-                    in_flight.push(send(&self.shared, link.clone(), Vec::new()));
+                    in_flight.push(Box::pin(send(&self.shared, link.clone(), Vec::new())));
                 },
             }
         }
     }
+}
+
+/// Drives `futures` in order until one ends, and removes it. `FuturesUnordered` would wake this task
+/// once more for each, and with it an idle thread of the runtime.
+async fn first_to_end<F: Future + Unpin>(futures: &mut Vec<F>) -> F::Output {
+    poll_fn(|context| {
+        for index in 0..futures.len() {
+            if let Poll::Ready(output) = futures[index].poll_unpin(context) {
+                futures.remove(index);
+                return Poll::Ready(output);
+            }
+        }
+        Poll::Pending
+    })
+    .await
 }
 
 /// Lets the tasks that are ready run, and adds their calls. The runtime wakes this task for the

@@ -21,6 +21,10 @@ mod request;
 mod step;
 mod store;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/redis.md")]
+struct Manual;
+
 pub use limiter::RedisLimiter;
 pub use outage::WhenDown;
 pub use request::{RedisPermit, RedisRequest, check_all, reserve_all, wait_all};

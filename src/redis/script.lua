@@ -223,7 +223,7 @@ local function log(count, period, debt_cap)
     local stamps, made = {}, 0
     newest = max(newest, now)
     repeat
-      local owed = floor((newest - now) / period) * count
+      local owed = max(floor((newest - now) / period) - 1, 0) * count
       local run = min(units - made, count, max(count - held - made, 0) + max(debt_cap - owed, 0))
       for unit = made + 1, made + run do
         local displaced = held + unit - count
