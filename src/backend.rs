@@ -1,6 +1,5 @@
 //! What a server needs of a limiter, wherever that keeps its state.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::future::{Ready, ready};
 use std::time::Duration;
@@ -55,29 +54,23 @@ pub trait Backend: Clone + Send + Sync + 'static {
 
     /// Gives the cost of `charge` back, as [`Request::refund`] does.
     fn refund(charge: &Charge<'_, Self>) -> impl Future<Output = Result<(), Error>> + Send;
-
-    /// Bans the key of `charge`, as [`Request::block_for`] does.
-    fn block_for(
-        charge: &Charge<'_, Self>,
-        duration: Duration,
-    ) -> impl Future<Output = Result<(), Error>> + Send;
 }
 
 /// A key and a cost, for one limiter of the type `B`.
 #[derive(Clone)]
 #[must_use]
-pub struct Charge<'a, B: Clone> {
-    pub(crate) limiter: Cow<'a, B>,
+pub struct Charge<'a, B> {
+    pub(crate) limiter: &'a B,
     pub(crate) key: KeyBytes,
     pub(crate) cost: u64,
     pub(crate) quota: Option<Quota>,
 }
 
-impl<'a, B: Clone> Charge<'a, B> {
+impl<'a, B> Charge<'a, B> {
     /// One unit for `key`, under the limiter's quota.
     #[inline]
     pub fn new(limiter: &'a B, key: impl Key) -> Self {
-        Self { limiter: Cow::Borrowed(limiter), key: KeyBytes::new(&key), cost: 1, quota: None }
+        Self { limiter, key: KeyBytes::new(&key), cost: 1, quota: None }
     }
 
     /// Sets the cost, as [`Request::cost`] does.
@@ -91,15 +84,9 @@ impl<'a, B: Clone> Charge<'a, B> {
     pub fn quota(self, quota: Quota) -> Self {
         Self { quota: Some(quota), ..self }
     }
-
-    /// This charge, with a handle of its own on the limiter.
-    pub fn into_owned(self) -> Charge<'static, B> {
-        let Self { limiter, key, cost, quota } = self;
-        Charge { limiter: Cow::Owned(limiter.into_owned()), key, cost, quota }
-    }
 }
 
-impl<B: Clone> fmt::Debug for Charge<'_, B> {
+impl<B> fmt::Debug for Charge<'_, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Charge")
             .field("cost", &self.cost)
@@ -143,7 +130,7 @@ impl FromIterator<Decision> for Outcome {
 impl Charge<'_, Limiter> {
     #[inline(always)]
     fn request(&self) -> Result<Request<'_>, Error> {
-        request(&self.limiter, &self.key, self.cost, self.quota)
+        request(self.limiter, &self.key, self.cost, self.quota)
     }
 }
 
@@ -194,9 +181,5 @@ impl Backend for Limiter {
 
     async fn refund(charge: &Charge<'_, Self>) -> Result<(), Error> {
         charge.request().map(Request::refund)
-    }
-
-    async fn block_for(charge: &Charge<'_, Self>, duration: Duration) -> Result<(), Error> {
-        charge.limiter.key(&charge.key).block_for(duration)
     }
 }

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::report::Report;
 use super::step::{Part, Verb};
 use crate::algorithm::{Log, Meter, Receipt, with_meter};
@@ -25,7 +23,7 @@ impl Part {
     /// Queues `verb` at once. It is sent whether or not the future is awaited.
     pub(super) fn amend(&self, verb: Verb) -> impl Future<Output = Option<Report>> + Send {
         let store = self.store();
-        let answer = store.call(Arc::new([self.clone()]), verb, Instant::now());
+        let answer = store.call(Arc::new([self.clone()]), verb);
         // Once for a caller that does not wait, and once more because a check that was queued
         // after the change may still have reached Redis before it.
         store.refusals().amended(&self.key);
@@ -36,6 +34,10 @@ impl Part {
         }
     }
 
+    async fn confirm(&self, verb: Verb, what: &str) -> Result<Report, Error> {
+        self.amend(verb).await.ok_or_else(|| self.store().unavailable(what))
+    }
+
     /// Makes a change in Redis. Failing that, it makes it in the local stand-in, and still fails:
     /// the rest of the fleet has not heard of it.
     async fn change(
@@ -44,13 +46,13 @@ impl Part {
         what: &str,
         locally: impl FnOnce(Request<'_>),
     ) -> Result<(), Error> {
-        if self.amend(verb).await.is_some() {
-            return Ok(());
-        }
-        if let Some(limiter) = self.stand_in() {
+        let result = self.confirm(verb, what).await;
+        if result.is_err()
+            && let Some(limiter) = self.stand_in()
+        {
             locally(limiter.key(&self.key).cost(self.cost));
         }
-        Err(self.store().unavailable(what))
+        result.map(drop)
     }
 
     pub(super) async fn refund(&self) -> Result<(), Error> {
@@ -63,13 +65,16 @@ impl Part {
     }
 
     pub(super) async fn reset(&self) -> Result<(), Error> {
-        self.change(Verb::Reset, "a reset", |request| request.reset()).await
+        // An earlier outage may have left usage or a ban there, which the next would bring back.
+        if let Some(limiter) = self.stand_in() {
+            limiter.key(&self.key).reset();
+        }
+        self.confirm(Verb::Reset, "a reset").await.map(drop)
     }
 
     /// Gives back this part's units, of the charge behind `receipt`.
     pub(super) async fn give_back(&self, receipt: Receipt) -> Result<(), Error> {
-        let report = self.amend(Verb::Refund(Some(receipt))).await;
-        report.map(drop).ok_or_else(|| self.store().unavailable("a refund"))
+        self.confirm(Verb::Refund(Some(receipt)), "a refund").await.map(drop)
     }
 
     /// Charges this part's units whether they fit or not.
@@ -79,8 +84,7 @@ impl Part {
             self.cost = units.min(rule.burst + rule.debt_cap());
         }
         let charged = loop {
-            let report = self.amend(Verb::Overdraw).await;
-            let report = report.ok_or_else(|| self.store().unavailable("an overrun"))?;
+            let report = self.confirm(Verb::Overdraw, "an overrun").await?;
             match report.granted {
                 charged if !self.is_ledger() => break charged,
                 1.. => break self.cost,

@@ -6,7 +6,6 @@ use ahash::HashMap;
 use futures_util::future::join_all;
 use redis::cluster_routing::Slot;
 use smallvec::{SmallVec, smallvec};
-use tokio::time::Instant;
 
 use super::RedisPermit;
 use super::outage::{Answer, Outage};
@@ -53,7 +52,7 @@ impl Bundle {
     /// Charges every request now, or none. A refusal is kept as the answer to `question`.
     pub async fn check(self, question: Question) -> Outcome {
         let (outcome, _) = self.decide(0).await;
-        if !outcome.is_allowed() && !outcome.decisions()[0].is_degraded() {
+        if !outcome.is_allowed() && !outcome.decisions().iter().any(Decision::is_degraded) {
             let store = self.parts[0].store();
             store.refusals().keep(question, &outcome, store.clock().now());
         }
@@ -61,7 +60,7 @@ impl Bundle {
     }
 
     pub async fn peek(&self) -> Outcome {
-        match self.ask(Verb::Peek { max_wait: 0 }).await {
+        match ask(&self.accounts, Verb::Peek { max_wait: 0 }).await {
             Some(decisions) => self.outcome(&decisions),
             None => Outage::new(&self.parts).peek(),
         }
@@ -130,13 +129,8 @@ impl Bundle {
         let max_wait = Ask::within(0, max_wait).max_wait;
         match self.scripts() {
             Some(scripts) => Box::pin(self.take_apart(scripts, max_wait)).await,
-            None => self.ask(Verb::Take { max_wait }).await,
+            None => ask(&self.accounts, Verb::Take { max_wait }).await,
         }
-    }
-
-    /// Puts `verb` to every account in one script.
-    async fn ask(&self, verb: Verb) -> Option<Decisions> {
-        ask(&self.accounts, verb, Instant::now()).await
     }
 
     /// The accounts that can share each script, unless one script will do for all.
@@ -162,27 +156,32 @@ impl Bundle {
     }
 
     /// Looks at every account, then charges them a script at a time. If one is refused after all,
-    /// or Redis or the caller goes away, the charges so far are withdrawn.
+    /// or the caller goes away, the charges so far are withdrawn from each store that is up.
     async fn take_apart(&self, scripts: Vec<Vec<usize>>, max_wait: u64) -> Option<Decisions> {
-        let started = Instant::now();
         let accounts =
             |script: &Vec<usize>| script.iter().map(|&at| self.accounts[at].clone()).collect();
         let accounts: Vec<Arc<[Part]>> = scripts.iter().map(accounts).collect();
         let mut decisions: Decisions = smallvec![Decision::unlimited(); self.accounts.len()];
-        let mut record = |script: &[usize], answer: &Decisions| {
+        let mut record = |script: &[usize], answer: &[Decision]| {
             script.iter().zip(answer).for_each(|(&at, &decision)| decisions[at] = decision);
             answer.iter().all(Decision::is_charged)
         };
 
-        let looks = accounts.iter().map(|parts| ask(parts, Verb::Peek { max_wait }, started));
-        let mut all_pass = true;
-        for (script, look) in scripts.iter().zip(join_all(looks).await) {
-            all_pass &= record(script, &look?);
+        let looks = accounts.iter().map(|parts| ask(parts, Verb::Peek { max_wait }));
+        let looks = join_all(looks).await;
+        let is_refused = looks.iter().flatten().flatten().any(|look| !look.is_charged());
+        for ((script, parts), look) in scripts.iter().zip(&accounts).zip(looks) {
+            match look {
+                Some(look) => record(script, &look),
+                // A refusal from a store that is up stands, whatever the policy of one that is not.
+                None if is_refused => record(script, Outage::new(parts).peek().decisions()),
+                None => return None,
+            };
         }
-        if all_pass {
+        if !is_refused {
             let mut booking = Booking(Vec::new());
             for (script, parts) in scripts.iter().zip(&accounts) {
-                let answer = ask(parts, Verb::Take { max_wait }, started).await?;
+                let answer = ask(parts, Verb::Take { max_wait }).await?;
                 if !record(script, &answer) {
                     return Some(decisions);
                 }
@@ -195,9 +194,9 @@ impl Bundle {
 }
 
 /// One script's decisions on `parts`.
-async fn ask(parts: &Arc<[Part]>, verb: Verb, started: Instant) -> Option<Decisions> {
+async fn ask(parts: &Arc<[Part]>, verb: Verb) -> Option<Decisions> {
     let Some(first) = parts.first() else { return Some(Decisions::new()) };
-    let reports = first.store().call(Arc::clone(parts), verb, started).await?;
+    let reports = first.store().call(Arc::clone(parts), verb).await?;
     let all_passed = reports.iter().all(Report::passed);
     let decide = |(report, part): (&Report, &Part)| report.decision(part, &verb, all_passed);
     Some(reports.iter().zip(parts.iter()).map(decide).collect())

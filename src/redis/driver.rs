@@ -110,6 +110,13 @@ impl Driver {
     }
 }
 
+impl Drop for Driver {
+    /// If a handle is left to see this, the task was cut short.
+    fn drop(&mut self) {
+        self.shared.fail("the Tokio runtime that made the store has shut down".into());
+    }
+}
+
 /// Drives `futures` in order until one ends, and removes it. `FuturesUnordered` would wake this task
 /// once more for each, and with it an idle thread of the runtime.
 async fn first_to_end<F: Future + Unpin>(futures: &mut Vec<F>) -> F::Output {

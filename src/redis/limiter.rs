@@ -161,8 +161,7 @@ impl Backend for RedisLimiter {
         let Some(first) = charges.first() else { return now(Ok(Outcome::from_iter([]))) };
         let store = first.limiter.store();
         let question = store.refusals().question(charges, store.clock().now());
-        let recall = |index| store.refusals().recall(question, index);
-        if let Some(refusal) = (0..charges.len()).map(recall).collect() {
+        if let Some(refusal) = store.refusals().recall_all(question, charges.len()) {
             return now(Ok(refusal));
         }
         match bundle(charges) {
@@ -177,9 +176,5 @@ impl Backend for RedisLimiter {
 
     async fn refund(charge: &Charge<'_, Self>) -> Result<(), Error> {
         charge.part()?.refund().await
-    }
-
-    async fn block_for(charge: &Charge<'_, Self>, duration: Duration) -> Result<(), Error> {
-        charge.own_part().block_for(duration).await
     }
 }

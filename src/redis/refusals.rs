@@ -105,6 +105,15 @@ impl Refusals {
             .then(|| entry.decision.aged(now.saturating_sub(entry.answered)))
     }
 
+    /// The refusal of a question of so many `charges`.
+    #[inline]
+    pub fn recall_all(&self, question: Question, charges: usize) -> Option<Outcome> {
+        let outcome: Option<Outcome> =
+            (0..charges).map(|index| self.recall(question, index)).collect();
+        // The slots may be from two refusals, and hold only the charges that each would have passed.
+        outcome.filter(|outcome| !outcome.is_allowed())
+    }
+
     /// Keeps a refusal that Redis had made by the time `answered`.
     pub fn keep(&self, question: Question, outcome: &Outcome, answered: u64) {
         let refused = outcome.decisions().iter().filter(|decision| !decision.is_allowed());
@@ -122,5 +131,26 @@ impl Refusals {
                 decision,
             }));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Question, Refusals};
+    use crate::{Decision, Outcome, Reason};
+
+    #[test]
+    fn halves_of_two_refusals_never_admit() {
+        let (refusals, question) = (Refusals::new(), Question { hash: 7, asked: 0 });
+        let allowed = Decision::unlimited();
+        let refused = allowed.barred(Reason::Blocked, 1_000);
+        refusals.keep(question, &Outcome::from_iter([allowed, refused]), 0);
+        assert!(refusals.recall_all(question, 2).is_some());
+
+        // What a reader sees if another refusal is written between its two loads.
+        let first = refusals.slots[7].load();
+        refusals.keep(question, &Outcome::from_iter([refused, allowed]), 0);
+        refusals.slots[7].store(first);
+        assert!(refusals.recall_all(question, 2).is_none());
     }
 }

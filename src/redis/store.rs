@@ -29,7 +29,8 @@ const LONGEST_QUEUE: usize = 65_536;
 /// A connection to Redis or Valkey, for any number of limiters. Clones share it.
 ///
 /// A background task batches the calls and reconnects by itself. It ends when the last handle is
-/// dropped.
+/// dropped. It runs on the Tokio runtime that made the store, which must keep running: that task also
+/// keeps the deadlines.
 #[derive(Clone)]
 pub struct Store {
     shared: Arc<Shared>,
@@ -116,18 +117,16 @@ impl Store {
         }
     }
 
-    /// Queues `verb` at once. The future gives `None` if Redis does not answer within the deadline
-    /// from `started`.
+    /// Queues `verb` at once. The future gives `None` if Redis does not answer within the deadline.
     pub(super) fn call(
         &self,
         parts: Arc<[Part]>,
         verb: Verb,
-        started: Instant,
     ) -> impl Future<Output = Option<Reports>> + Send + use<> {
         let (reply, answer) = oneshot::channel();
         if self.shared.is_up.load(Relaxed) {
             // A full queue drops the call, which the future hears of.
-            let deadline = started + self.shared.deadline;
+            let deadline = Instant::now() + self.shared.deadline;
             let _ = self.calls.try_send(Call { parts, verb, deadline, reply });
         }
         async { answer.await.ok() }
@@ -185,7 +184,7 @@ pub struct StoreBuilder {
 }
 
 impl StoreBuilder {
-    /// How long a call waits for Redis, queueing included. The default is 500 ms.
+    /// How long a round trip to Redis may take, queueing included. The default is 500 ms.
     ///
     /// One missed deadline begins an outage, so set it well above the slowest healthy answer.
     pub fn deadline(self, deadline: Duration) -> Self {

@@ -64,6 +64,27 @@ async fn a_lost_race_or_an_outage_rolls_the_first_charge_back() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn many_round_trips_do_not_add_up_to_an_outage() {
+    let server = Server::start();
+    let mut limiters = Vec::new();
+    for quota in ["1/day", "2/day", "3/day"] {
+        limiters.push(bucket(&connect(&server.url()).await, quota));
+    }
+    let mut all = Box::pin(check_all(limiters.iter().map(|limiter| limiter.key("a"))));
+    for _ in 0..3 {
+        assert!(all.as_mut().now_or_never().is_none());
+        for limiter in &limiters {
+            assert!(!limiter.key("b").peek().await.is_degraded());
+        }
+        tokio::time::pause();
+        tokio::time::advance(crate::PATIENT / 2).await;
+        tokio::time::resume();
+    }
+    assert!(all.await.is_allowed());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn it_follows_a_slot_that_moves_and_a_primary_that_dies() {
     let mut cluster = Cluster::start();
     let store =

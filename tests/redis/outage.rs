@@ -164,6 +164,44 @@ async fn only_a_lazy_store_starts_while_redis_is_down() {
     eventually("it hangs up", async || server.says("INFO clients", "connected_clients:1\r")).await;
 }
 
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_reset_also_lifts_a_ban_that_an_outage_left_in_the_fallback() {
+    let mut server = Server::start();
+    let store = connect(&server.url()).await;
+    let share = Limiter::new(Quota::per_hour(4), 100).unwrap();
+    let limiter = with_policy(&store, "local", WhenDown::Local(share));
+    server.stop();
+    limiter.key("a").block_for(Duration::MAX).await.unwrap_err();
+    server.restart();
+    remaining_once_up(&limiter, "a").await;
+    limiter.key("a").reset().await.unwrap();
+    server.stop();
+    assert!(limiter.check("a").await.is_allowed());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_refusal_stands_when_another_store_is_down() {
+    let (up, mut down) = (Server::start(), Server::start());
+    let one = with_policy(&connect(&up.url()).await, "one", WhenDown::Allow);
+    let two = with_policy(&connect(&down.url()).await, "two", WhenDown::Allow);
+    one.key("a").block_for(Duration::MAX).await.unwrap();
+    down.stop();
+    let refusal = check_all([two.key("a"), one.key("a")]).await;
+    assert_eq!((refusal.reason(), refusal.index()), (Some(Reason::Blocked), 1));
+    assert!(check_all([two.key("b"), one.key("b")]).await.is_allowed());
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_store_that_outlives_its_runtime_says_so() {
+    let server = Server::start();
+    let store = tokio::runtime::Runtime::new().unwrap().block_on(connect(&server.url()));
+    let stats = store.stats();
+    assert!(!stats.is_up && stats.last_error.unwrap().contains("runtime"));
+}
+
 /// A primary, its replica, and a sentinel that watches them under the name `limits`.
 fn watched() -> (Server, Server, Server) {
     let primary = Server::start();
