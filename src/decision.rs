@@ -107,6 +107,13 @@ impl Decision {
         Self { is_degraded: true, ..self }
     }
 
+    /// For how many nanoseconds this refusal keeps its reason, if that is known to end.
+    #[cfg(feature = "redis")]
+    pub(crate) fn stands_for(&self) -> Option<u64> {
+        let barred = self.summary.fits_after.checked_sub(self.now()).filter(|&left| left > 0);
+        barred.or_else(|| self.wait())
+    }
+
     /// This decision, `elapsed` nanoseconds on, if nothing has been charged since.
     #[cfg(feature = "redis")]
     #[inline]

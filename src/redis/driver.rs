@@ -77,6 +77,7 @@ impl Driver {
     ///
     /// A call in the queue needs no timer: it waits only for batches whose deadlines are earlier.
     async fn serve(&mut self, link: Link) -> Option<Failure> {
+        let start = |calls| Box::pin(send(&self.shared, link.clone(), calls));
         let (mut in_flight, mut calls) = (Vec::new(), Vec::new());
         let mut has_company = false;
         let (mut heartbeat, mut is_idle) = (every(HEARTBEAT), false);
@@ -99,11 +100,11 @@ impl Driver {
                     has_company = calls.len() > 1 || !in_flight.is_empty();
                     calls.retain(Call::is_wanted);
                     if !calls.is_empty() {
-                        in_flight.push(Box::pin(send(&self.shared, link.clone(), std::mem::take(&mut calls))));
+                        in_flight.push(start(std::mem::take(&mut calls)));
                     }
                 }
                 _ = heartbeat.tick() => if std::mem::replace(&mut is_idle, true) {
-                    in_flight.push(Box::pin(send(&self.shared, link.clone(), Vec::new())));
+                    in_flight.push(start(Vec::new()));
                 },
             }
         }
@@ -117,8 +118,8 @@ impl Drop for Driver {
     }
 }
 
-/// Drives `futures` in order until one ends, and removes it. `FuturesUnordered` would wake this task
-/// once more for each, and with it an idle thread of the runtime.
+/// Drives `futures` in order until one ends, and removes it. `FuturesUnordered` would wake this
+/// task once more for each, and with it an idle thread of the runtime.
 async fn first_to_end<F: Future + Unpin>(futures: &mut Vec<F>) -> F::Output {
     poll_fn(|context| {
         for index in 0..futures.len() {

@@ -5,7 +5,8 @@
 
 // A request flows down this list: `limiter` and `request` are the verbs; `refusals` may answer at
 // once; `bundle` and `amend` queue calls in the `store`; the `driver` makes a `batch` of `step`s
-// and runs script.lua over a `link`; and a `report` becomes the decision, or else `outage` makes one.
+// and runs script.lua over a `link`; and a `report` becomes the decision, or else `outage` makes
+// one.
 mod address;
 mod amend;
 mod batch;

@@ -110,14 +110,14 @@ impl Refusals {
     pub fn recall_all(&self, question: Question, charges: usize) -> Option<Outcome> {
         let outcome: Option<Outcome> =
             (0..charges).map(|index| self.recall(question, index)).collect();
-        // The slots may be from two refusals, and hold only the charges that each would have passed.
+        // The slots may be from two refusals, and hold only what each would have passed.
         outcome.filter(|outcome| !outcome.is_allowed())
     }
 
     /// Keeps a refusal that Redis had made by the time `answered`.
     pub fn keep(&self, question: Question, outcome: &Outcome, answered: u64) {
         let refused = outcome.decisions().iter().filter(|decision| !decision.is_allowed());
-        let Some(shortest) = refused.map(|decision| decision.wait().unwrap_or(LONGEST)).min()
+        let Some(shortest) = refused.map(|decision| decision.stands_for().unwrap_or(LONGEST)).min()
         else {
             return;
         };

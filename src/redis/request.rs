@@ -39,7 +39,7 @@ impl RedisRequest<'_> {
         }
     }
 
-    /// What [`check`](Self::check) would say. It spends nothing: use it for display, never as a gate.
+    /// What [`check`](Self::check) would say. It spends nothing: for display, never as a gate.
     pub async fn peek(self) -> Decision {
         self.bundle().peek().await.binding()
     }

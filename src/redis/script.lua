@@ -20,6 +20,7 @@ local PEEK, TAKE, OVERDRAW, REFUND, REFUND_IN_WINDOW, REFUND_NEWEST, UNDO, BAN, 
 local CHUNK = 4000
 -- In seconds: three centuries. A huge burst can owe more than Redis takes for an expiry.
 local LONGEST_LIFE = 1e10
+-- The most that an expiry is set beyond need.
 local SPARE_LIFE = 30
 
 local now, shortest_life = tonumber(ARGV[1]), 3600
@@ -154,7 +155,8 @@ local function counter(count, period, debt_cap, grain, saturation)
       expires, window, current, previous = decode('>I8I8I8I8', value)
     end
     if window < this_window then
-      window, current, previous = this_window, 0, window + 1 == this_window and rounded(current) or 0
+      previous = window + 1 == this_window and rounded(current) or 0
+      window, current = this_window, 0
     end
     local ahead = window - this_window
     local spent = ahead == 0 and current or (ahead - 1) * count + previous + current
@@ -295,9 +297,10 @@ local changed = {}
 local reports = { encode('>I8', now) }
 
 -- Applies the run of steps at `position`, which begins with the step `first`, and reports on each.
--- Gives whether all passed, and where the next run begins.
+-- Gives whether all passed, and the next run's position and first step.
 local function apply(position, first, is_trial)
-  local _, length, rule, verb, times, a, b, c, d, e, f, next = decode('<ddddddddddd', ARGV[2], position)
+  local _, length, rule, verb, times, a, b, c, d, e, f, next_position =
+    decode('<ddddddddddd', ARGV[2], position)
   local meter, all_pass, head, head_for, head_length = meters[rule], true
   for index = 2 * first, 2 * (first + length - 1), 2 do
     local key, ban = KEYS[index - 1], KEYS[index]
@@ -328,25 +331,29 @@ local function apply(position, first, is_trial)
 
     all_pass = all_pass and granted > 0 and ban_end == 0
     value = value or ''
+    -- Packing is slow, and most reports of a run begin alike.
     if ban_end > 0 or granted ~= head_for or #value ~= head_length then
-      head, head_for, head_length = encode('>I8I8B', granted, ban_end, #value), ban_end == 0 and granted, #value
+      head = encode('>I8I8B', granted, ban_end, #value)
+      head_for, head_length = ban_end == 0 and granted, #value
     end
     reports[index], reports[index + 1] = head, value
   end
-  return all_pass, next, first + length
+  return all_pass, next_position, first + length
 end
 
--- A run begins with the number of runs that stand or fall together.
+-- A run begins with the number of runs that stand or fall together. Several are tried first.
 local position, first = 1, 1
 while position < #ARGV[2] do
   local together = decode('<d', ARGV[2], position)
-  local all_pass, passes, start, start_step = true, true, position, first
+  local all_pass, passes, again, again_first = true, true, position, first
   for _ = 1, together do
     passes, position, first = apply(position, first, together > 1)
     all_pass = all_pass and passes
   end
-  for _ = 1, together > 1 and all_pass and together or 0 do
-    passes, start, start_step = apply(start, start_step, false)
+  if together > 1 and all_pass then
+    while again < position do
+      passes, again, again_first = apply(again, again_first, false)
+    end
   end
 end
 return table.concat(reports)

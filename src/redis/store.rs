@@ -29,8 +29,8 @@ const LONGEST_QUEUE: usize = 65_536;
 /// A connection to Redis or Valkey, for any number of limiters. Clones share it.
 ///
 /// A background task batches the calls and reconnects by itself. It ends when the last handle is
-/// dropped. It runs on the Tokio runtime that made the store, which must keep running: that task also
-/// keeps the deadlines.
+/// dropped. It runs on the Tokio runtime that made the store, which must keep running: that task
+/// also keeps the deadlines.
 #[derive(Clone)]
 pub struct Store {
     shared: Arc<Shared>,

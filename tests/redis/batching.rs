@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use nanolimit::Clock;
 use nanolimit::redis::check_all;
+use nanolimit::{Clock, Reason};
 
 use crate::server::Server;
 use crate::{bucket, connect_with};
@@ -63,7 +63,7 @@ async fn a_flood_is_refused_from_memory_for_a_tenth_of_a_second() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_remembered_refusal_ends_at_its_retry_time_or_with_a_refund() {
+async fn a_remembered_refusal_ends_with_its_cause() {
     let (server, clock) = (Server::start(), Clock::manual());
     let limiter = bucket(&connect_with(&server.url(), &clock).await, "100/s burst 1");
     let twice =
@@ -75,4 +75,9 @@ async fn a_remembered_refusal_ends_at_its_retry_time_or_with_a_refund() {
     assert_eq!(twice().await, [true, false]);
     limiter.key("a").reset().await.unwrap();
     assert_eq!(twice().await, [true, false]);
+
+    limiter.key("a").block_for(Duration::from_millis(1)).await.unwrap();
+    assert_eq!(limiter.check("a").await.reason(), Some(Reason::Blocked));
+    clock.advance(Duration::from_millis(1));
+    assert_eq!(limiter.check("a").await.reason(), Some(Reason::Limited));
 }

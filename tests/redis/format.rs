@@ -1,4 +1,4 @@
-//! What is stored. Every later release must read these literals, so add to them and never edit them.
+//! What is stored. Every later release must read these literals, so never edit them.
 
 use std::time::Duration;
 

@@ -78,6 +78,16 @@ async fn it_logs_in_with_a_password_or_as_the_documented_user() {
     }
 }
 
+#[cfg(unix)]
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn it_connects_through_a_unix_socket() {
+    let path = std::env::temp_dir().join(format!("nanolimit-{}.sock", free_port()));
+    let _server = Server::with(&format!("unixsocket {path:?}"));
+    assert_works(Store::builder(&format!("unix://{}", path.display())), "a").await;
+    fs::remove_file(path).unwrap();
+}
+
 /// An authority, and one certificate from it for both ends of a connection on loopback.
 struct Certificates(Scratch);
 
