@@ -49,7 +49,7 @@ async fn run(options: Options) -> Result<(), String> {
     }
     match &options.redis {
         Some(url) => {
-            let shared = Shared::connect(url).await.map_err(|error| error.to_string())?;
+            let shared = Shared::connect(url).await?;
             serve(Limits::new(shared, options.capacity, config)?, &options, hangup).await
         }
         None => serve(Limits::new(local, options.capacity, config)?, &options, hangup).await,

@@ -51,26 +51,31 @@ impl Store for Local {
 pub struct Shared(redis::Store);
 
 impl Shared {
-    pub async fn connect(url: &str) -> Result<Self, Error> {
-        let store = redis::Store::connect(url).await?;
+    pub async fn connect(url: &str) -> Result<Self, String> {
+        let store = redis::Store::connect(url)
+            .await
+            .map_err(|error| format!("--redis or NANOLIMIT_REDIS: {error}"))?;
         tokio::spawn(log_outages(store.clone()));
         Ok(Self(store))
     }
 }
 
 async fn log_outages(store: redis::Store) {
-    let mut was_up = true;
+    let (mut was_up, mut failed) = (true, 0);
     loop {
         tokio::time::sleep(Duration::from_millis(250)).await;
-        let redis::StoreStats { is_up, last_error, .. } = store.stats();
+        let redis::StoreStats { is_up, degraded, last_error, .. } = store.stats();
+        let cause = last_error.unwrap_or_default();
         match (was_up, is_up) {
-            (true, false) => {
-                log(format!("error: Redis is down: {}", last_error.unwrap_or_default()))
+            (true, false) => log(format!("error: Redis is down: {cause}")),
+            // The whole outage fell between two looks.
+            (true, true) if degraded > failed => {
+                log(format!("error: Redis failed briefly: {cause}"))
             }
             (false, true) => log("Redis is back"),
             _ => {}
         }
-        was_up = is_up;
+        (was_up, failed) = (is_up, degraded);
     }
 }
 

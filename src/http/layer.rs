@@ -144,7 +144,8 @@ impl<B: Backend> RateLimitLayer<B> {
     /// allows.
     ///
     /// `refusals` is a limiter for this purpose alone. It holds the bans too, by client address,
-    /// so a clone of it can lift one with [`reset`](crate::Request::reset).
+    /// so a clone of it can lift one with [`reset`](crate::Request::reset). For IPv6 the key is the
+    /// first address of the client's prefix, such as `2001:db8::`.
     ///
     /// ```
     /// use nanolimit::{Limiter, Quota, http::RateLimitLayer};

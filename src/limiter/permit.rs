@@ -21,7 +21,7 @@ use crate::{Decision, Error};
 /// assert_eq!(tokens.key("alice").peek().remaining(), 6);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[must_use = "hold the request back for the permit's delay"]
+#[must_use = "after `reserve`, hold the request back for the delay; after a wait, `let _ =` will do"]
 // The decision comes first so that it lies in one place in both halves of a `reserve`'s result.
 #[repr(C)]
 pub struct Permit {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Request;
 use super::all::Bundle;
 use crate::clock::Timeline;
-use crate::span::nanos;
+use crate::span::{HORIZON, nanos};
 
 /// Like [`reserve_all`](crate::reserve_all), and then waits as [`Request::wait`] does.
 ///
@@ -66,6 +66,8 @@ impl<'a> Wait<'a> {
         let is_charged = self.bundle.decide(patience);
         let binding = self.bundle.binding();
         self.is_booked = binding.delay() > 0;
+        // The clock stops at the horizon, so no wait helps beyond it.
+        let patience = patience.min(HORIZON.saturating_sub(binding.now()));
         let sleep = if is_charged { binding.wait() } else { binding.worth_waiting(patience) }?;
         Some((self.bundle.clock(binding.index())?, binding.now().saturating_add(sleep)))
     }

@@ -204,3 +204,10 @@ mod tasks {
         }
     }
 }
+
+#[test]
+fn a_wait_for_a_time_that_the_clock_never_reaches_fails_at_once() {
+    let rig = Rig::new(Algorithm::SlidingCounter, "1/s");
+    rig.at(FOREVER).spend("a", 1);
+    assert_eq!(rig.key("a").wait_blocking(FOREVER).unwrap_err().reason(), Some(Reason::Limited));
+}
