@@ -227,3 +227,35 @@ pub(crate) trait Meter {
         receipt.after.now
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Quota;
+
+    /// A log whose entries are all from time zero.
+    impl Log for () {
+        fn entry(self, _: u64) -> u64 {
+            0
+        }
+    }
+
+    /// A refusal that stands on a reading of the clock that may be early must not be a false one.
+    #[test]
+    fn a_refusal_is_sure_only_if_it_outlasts_the_slack() {
+        const SLACK: u64 = 1_000;
+        for &algorithm in Algorithm::ALL {
+            let rule = Rule::new(algorithm, Quota::per_second(1), 0).unwrap();
+            with_meter!(algorithm, M => {
+                let (new, ask) = (Usage { rule, word: 0, now: 0 }, Ask::now(1));
+                let mut word = M::take(&new, (), ask).unwrap();
+                if algorithm == Algorithm::SlidingLog {
+                    word = sliding_log::Cursor::new(&rule, word).advanced().word();
+                }
+                let due = M::summarize(&Usage { word, ..new }, (), 1).idle_at();
+                let is_sure = |now| M::stays_refused(&Usage { rule, word, now }, (), ask, SLACK);
+                assert!(is_sure(due - SLACK - 1) && !is_sure(due - SLACK), "{algorithm}");
+            });
+        }
+    }
+}

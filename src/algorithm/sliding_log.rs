@@ -261,3 +261,31 @@ impl Meter for SlidingLog {
         0
     }
 }
+
+/// A thread that slept holds an old word, and its swap must find that the word has moved on.
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::Quota;
+
+    fn rule() -> Rule {
+        Rule::new(Algorithm::SlidingLog, Quota::per_second(3), 0).unwrap()
+    }
+
+    #[test]
+    fn each_tenant_of_a_slot_starts_on_a_word_of_its_own() {
+        let words: HashSet<_> = (0..512).map(|seed| first_word(&rule(), seed)).collect();
+        assert_eq!(words.len(), 512);
+    }
+
+    #[test]
+    fn changes_of_quota_never_bring_a_word_back() {
+        let (rule, mut word, mut seen) = (rule(), 0, HashSet::new());
+        for _ in 0..100 {
+            assert!(seen.insert(word));
+            word = SlidingLog::convert(&Usage { rule, word, now: 0 }, &rule);
+        }
+    }
+}

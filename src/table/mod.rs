@@ -240,3 +240,34 @@ impl Iterator for Indices {
         Some(lowest)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    /// A bucket met twice would cost capacity, and one in another shard would have another floor.
+    #[test]
+    fn a_key_has_three_different_buckets_and_all_are_in_its_shard() {
+        let mut rng = StdRng::seed_from_u64(1);
+        for (shards, length) in [(1, CHOICES), (3, CHOICES), (3, 5)] {
+            let table = Table::new(Shape { shards, buckets_per_shard: length, ring_length: 0 });
+            let (table, mut choices) = (table.unwrap(), std::collections::HashSet::new());
+            for _ in 0..5_000 {
+                let site = table.site(Address::new(rng.random(), Salt::new(1)));
+                let indices = site.buckets.map(|bucket| {
+                    table.buckets.iter().position(|each| std::ptr::eq(&**each, bucket)).unwrap()
+                });
+                let [home, second, third] = indices;
+                assert!(home != second && second != third && third != home, "{indices:?}");
+                for index in indices {
+                    assert!(std::ptr::eq(site.shard, &*table.shards[index / length]));
+                }
+                choices.insert(indices);
+            }
+            assert_eq!(choices.len(), shards * length * (length - 1) * (length - 2));
+        }
+    }
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nanolimit::{Algorithm, Clock, Error, ErrorKind, Limiter, Quota};
 
-use crate::support::{BUCKETS, DAY, FOREVER, Rig, YEAR, ms, ns, quota, secs};
+use crate::support::{BUCKETS, DAY, FOREVER, NOW, Rig, YEAR, ms, nanos, ns, quota, secs};
 
 fn build(algorithm: Algorithm, quota: Quota, capacity: usize) -> Result<Limiter, Error> {
     Limiter::builder(quota, capacity).algorithm(algorithm).clock(Clock::manual()).build()
@@ -46,6 +46,37 @@ fn a_rate_that_the_word_cannot_hold() {
     assert_quota_refused(Algorithm::TokenBucket, quota("2000000000/s"), "1000000000");
     assert_quota_refused(Algorithm::SlidingCounter, quota("1000000000/s"), "at most");
     assert_quota_refused(Algorithm::SlidingLog, quota("1000000/s"), "sliding-counter");
+}
+
+#[test]
+fn the_most_that_a_message_names_is_the_most_and_holds_to_the_end_of_time() {
+    let counts: fn(Duration, u64) -> Quota = |period, count| Quota::new(count, period);
+    let bursts: fn(Duration, u64) -> Quota = |period, burst| Quota::new(1, period).burst(burst);
+    for (algorithm, period, quota_of) in [
+        (Algorithm::TokenBucket, ns(1), bursts),
+        (Algorithm::FixedWindow, YEAR * 2, counts),
+        (Algorithm::FixedWindow, YEAR * 100, counts),
+        (Algorithm::SlidingCounter, ns(1_000), counts),
+        (Algorithm::SlidingCounter, secs(1), counts),
+        (Algorithm::SlidingCounter, YEAR * 100, counts),
+    ] {
+        let refusal = |number| build(algorithm, quota_of(period, number), 1).unwrap_err();
+        let too_many = if algorithm == Algorithm::TokenBucket { u64::MAX } else { nanos(period) };
+        let message = refusal(too_many).to_string();
+        let named = message.split_once("at most ").unwrap().1.split(';').next().unwrap();
+        let most: u64 = named.parse().unwrap();
+        assert!(refusal(most + 1).to_string().contains(&format!("at most {most}")), "{message}");
+
+        // Built at a Unix time of today's size, and late in a window.
+        let clock = Clock::manual();
+        clock.set(YEAR * 100 - ns(1));
+        let builder = Limiter::builder(quota_of(period, most), 1).algorithm(algorithm);
+        let limiter = builder.clock(clock.clone()).build().unwrap();
+        clock.set(FOREVER);
+        let permit = limiter.key(()).cost(most).reserve(NOW).unwrap();
+        assert_eq!(permit.settle(u64::MAX).unwrap_err().kind(), ErrorKind::DebtCapped);
+        assert!(!limiter.check(()).is_allowed(), "{message}");
+    }
 }
 
 #[test]
