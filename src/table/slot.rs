@@ -169,3 +169,28 @@ impl Entry<'_> {
         self.slot.state() == self.state
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A rescan passes over any slot of its own rank, so a tie would hide a rival.
+    #[test]
+    fn no_two_slots_share_a_rank() {
+        let buckets: [Bucket; 3] = Default::default();
+        let ranks = buckets.iter().flat_map(Bucket::slots).map(Slot::rank);
+        assert!(ranks.is_sorted_by(|one, next| one < next));
+    }
+
+    /// The longest log keeps only the low bits.
+    #[test]
+    fn a_key_that_comes_back_to_its_slot_has_another_tenancy() {
+        let (bucket, key) = (Bucket::default(), Name::new(1).with_fingerprint(0x5555));
+        let (mut name, mut seen) = (key, std::collections::HashSet::new());
+        for _ in 0..512 {
+            name = key.succeeding(name);
+            let entry = Entry { slot: bucket.slot(0), name, state: State::claimed_by(name) };
+            assert!(seen.insert(entry.tenancy() % 4_096), "{name:?}");
+        }
+    }
+}
