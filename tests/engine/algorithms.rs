@@ -107,6 +107,18 @@ fn a_sliding_counter_does_not_round_its_estimate() {
 }
 
 #[test]
+fn a_large_sliding_counter_allows_for_its_rounding_in_the_retry_time() {
+    let rig = Rig::new(Algorithm::SlidingCounter, "1000000/s");
+    rig.spend("a", 1);
+    rig.at(secs(1)).spend("a", 1);
+    // This would fit as the window ends, if the one unit did not then round up.
+    let request = rig.key("a").cost(999_999);
+    let due = secs(1) + request.check().retry_after().unwrap();
+    let passes = |time| rig.at(time).key("a").cost(999_999).peek().is_allowed();
+    assert!(due > secs(2) && !passes(due - ns(1)) && passes(due), "{due:?}");
+}
+
+#[test]
 fn idling_earns_no_more_than_the_burst() {
     for algorithm in BURSTY {
         let rig = Rig::new(algorithm, "5/s burst 5");

@@ -157,3 +157,13 @@ fn a_huge_overrun_ends_though_the_system_clock_keeps_making_room() {
         assert_eq!(permit.settle(u64::MAX).unwrap_err().kind(), ErrorKind::DebtCapped);
     }
 }
+
+#[test]
+fn a_refund_under_a_clock_that_went_back_does_not_lighten_a_counters_previous_window() {
+    let rig = Rig::new(Algorithm::SlidingCounter, "10/min");
+    rig.spend("a", 10);
+    rig.at(secs(90)).spend("a", 2);
+    rig.at(secs(120)).spend("a", 1);
+    rig.at(secs(90)).key("a").refund();
+    assert_eq!(rig.remaining("a"), 10 - 5 - 2);
+}
