@@ -121,6 +121,15 @@ fn a_flood_of_single_requests_does_not_evict_a_key_at_its_limit() {
 }
 
 #[test]
+fn after_a_change_of_quota_the_heaviest_are_still_spared() {
+    let rig = Rig::sized(Algorithm::TokenBucket, quota("9/min"), 100, WhenFull::EvictLightest);
+    rig.set_quota(quota("5/min")).unwrap();
+    (0..50).for_each(|key| rig.spend(key, 5));
+    assert_eq!(rig.at(secs(1)).flood(), 10_000);
+    assert!((0..50).all(|key| rig.check(key).reason() == Some(Reason::Limited)));
+}
+
+#[test]
 fn a_key_that_takes_over_a_slot_inherits_nothing() {
     for &algorithm in Algorithm::ALL {
         let rig = Rig::sized(algorithm, quota("5/min"), 1, WhenFull::EvictLightest);

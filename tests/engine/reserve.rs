@@ -167,3 +167,13 @@ fn a_refund_under_a_clock_that_went_back_does_not_lighten_a_counters_previous_wi
     rig.at(secs(90)).key("a").refund();
     assert_eq!(rig.remaining("a"), 10 - 5 - 2);
 }
+
+#[test]
+fn a_key_that_is_refunded_in_full_still_remembers_the_time() {
+    for algorithm in [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingCounter] {
+        let rig = Rig::new(algorithm, "10/min");
+        rig.spend("a", 10);
+        rig.at(secs(180)).key("a").reserve(NOW).unwrap().settle(0).unwrap();
+        assert_eq!(rig.at(secs(0)).passes("a", 1), 0, "{algorithm}");
+    }
+}
