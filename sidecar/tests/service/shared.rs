@@ -63,7 +63,7 @@ async fn an_outage_fails_calls_until_redis_is_back() {
     sidecar.logs("error: Redis is down").await;
 
     let mut late = Process::spawn(files.sidecar().env("NANOLIMIT_REDIS", redis.url()));
-    late.logs("error: cannot use Redis").await;
+    late.logs("error: --redis or NANOLIMIT_REDIS: cannot use Redis").await;
     assert_eq!(late.exit().await.code(), Some(1));
 
     redis.restart();
