@@ -139,8 +139,11 @@ fn scaling() {
     // Which keys share a bucket is secret, but the smallest table has 13 buckets, so of 40 partners
     // for one key a few do. They show as the slowest pair.
     if cores() > 1 {
-        let check = peers::nanolimit(bucket(GENEROUS, 1));
+        let limiter = bucket(GENEROUS, 1);
+        let check = peers::nanolimit(limiter.clone());
         let pair = |partner: u64| {
+            // All the pairs together would use up its burst.
+            limiter.key(hot[0]).reset();
             let streams: [&[u64]; 2] = [&hot, &vec![partner; hot.len()]];
             race_apart([(&check, &streams), (&check, &streams[..1])], Allowed)
         };
