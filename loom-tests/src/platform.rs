@@ -31,7 +31,7 @@ pub(crate) fn resident<T: Default>(len: usize) -> Option<Box<[T]>> {
 
 pub(crate) use resident as zeroed_on_demand;
 
-pub(crate) fn prefetch<T>(_: &T) {}
+pub(crate) fn prefetch<T>(_: *const T) {}
 
 pub(crate) fn hash_seed() -> ahash::RandomState {
     ahash::RandomState::with_seeds(1, 2, 3, 4)

@@ -117,6 +117,10 @@ impl<'a> Cursor<'a> {
     #[inline(always)]
     fn pruned(self, log: impl Log, now: u64) -> Self {
         const FEW: u64 = 4;
+        // A key that is being refused comes back again and again, so this much can be predicted.
+        if self.held == self.rule.count && self.expiry(log, self.held) > now {
+            return self;
+        }
         let mut left = 0;
         for age in 0..FEW {
             left += u64::from(

@@ -1,6 +1,6 @@
 //! One key under one quota: the path that every decision takes.
 
-use super::engine::{CLOCK_SLACK, Engine};
+use super::engine::{CLOCK_SLACK, Engine, is_log};
 use super::live_rule::Version;
 use super::plans::Plan;
 use crate::algorithm::{Ask, Meter, TokenBucket, Usage, with_meter};
@@ -79,6 +79,9 @@ impl<'e> Account<'e> {
     fn decide_as<M: Meter>(self, ask: Ask, intent: Intent) -> Decision {
         let Self { engine, plan, hash } = self;
         let version = plan.rule.version();
+        if is_log::<M>() {
+            engine.table.prefetch_rings(self.address());
+        }
         let found = engine.table.find_at_home(self.address());
         if let Some(entry) = found {
             let now = Now::Around(engine.clock.now());

@@ -45,10 +45,9 @@ fn advise_huge_pages<T>(memory: &mut [MaybeUninit<T>]) {
 #[cfg(not(target_os = "linux"))]
 fn advise_huge_pages<T>(_: &mut [MaybeUninit<T>]) {}
 
-/// Starts loading the cache line that `value` begins in.
+/// Starts loading the cache line that `address` is in. Any address will do.
 #[inline(always)]
-pub(crate) fn prefetch<T>(value: &T) {
-    let address = ptr::from_ref(value);
+pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch has no effect that a program can see, and x86-64 always has SSE.
     unsafe {

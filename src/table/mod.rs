@@ -146,6 +146,9 @@ impl Table {
     #[inline(always)]
     pub fn prefetch_home(&self, address: Address) {
         self.buckets[self.home(address)].prefetch();
+        if self.shape.ring_length > 0 {
+            self.prefetch_rings(address);
+        }
     }
 
     /// Prefetches the key's other buckets, unless it is at home.

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use crossbeam_utils::CachePadded;
 
 use super::slot::{Bucket, Slot};
-use super::{Entry, Table};
-use crate::platform::{AtomicU64, SLOTS};
+use super::{Address, Entry, Table};
+use crate::platform::{AtomicU64, SLOTS, prefetch};
 
 /// One slot's ring. A later lap is written only after the state has changed, so a reader that finds
 /// the state unchanged afterwards has read the laps that belong to it.
@@ -21,6 +21,16 @@ impl Table {
         let offset = std::ptr::from_ref(bucket).addr() - self.buckets.as_ptr().addr();
         let start = (offset / size_of::<CachePadded<Bucket>>() * SLOTS + index) * length;
         Ring(self.rings.get(start..start + length).unwrap_or_default())
+    }
+
+    /// Starts on each ring of the key's home, before the bucket has told which is the key's. That is
+    /// all of a short ring, and the page of a longer one.
+    #[inline(always)]
+    pub fn prefetch_rings(&self, address: Address) {
+        let (first, length) = (self.home(address) * SLOTS, self.shape.ring_length);
+        for slot in 0..SLOTS {
+            prefetch(self.rings.as_ptr().wrapping_add((first + slot) * length));
+        }
     }
 }
 
