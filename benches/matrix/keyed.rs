@@ -17,6 +17,8 @@ const TRAFFIC: [Traffic; 6] = [
     Traffic::Zipf(1_000_000),
 ];
 
+const ALL_NEW: &str = "all new";
+
 /// Under this quota a key seen once is soon idle, so new keys can arrive for ever.
 pub const FLEETING: Quota = Quota::new(1, Duration::from_millis(5));
 pub const CHURNING_CAPACITY: u64 = 1_000_000;
@@ -33,40 +35,56 @@ pub struct Row {
     pub with_ahash: f64,
 }
 
-pub fn run(wanted: &dyn Fn(&str) -> bool) -> Vec<Row> {
-    let columns = [
-        "Key",
-        "Keys",
-        "Verdict",
-        "Threads",
-        "nanolimit",
-        "governor",
-        "×",
-        "with ahash",
-        "×",
-        "pingora",
-    ];
-    table("Token bucket against governor", &columns);
-    let mut rows = run_type("u64", keys::number, wanted);
-    rows.extend(run_type("IP", keys::address, wanted));
-    rows.extend(run_type("13 bytes", keys::short_string, wanted));
-    rows.extend(run_type("64 bytes", keys::long_string, wanted));
+const COLUMNS: [&str; 10] = [
+    "Key",
+    "Keys",
+    "Verdict",
+    "Threads",
+    "nanolimit",
+    "governor",
+    "×",
+    "with ahash",
+    "×",
+    "pingora",
+];
 
-    let sum_up = |peer: &str, time: fn(&Row) -> f64| {
+pub fn run(wanted: &dyn Fn(&str) -> bool) -> Vec<Row> {
+    table("Token bucket against governor", &COLUMNS);
+    let mut rows = run_type("u64", keys::number, &TRAFFIC, wanted);
+    rows.extend(run_type("IP", keys::address, &TRAFFIC, wanted));
+    rows.extend(run_type("13 bytes", keys::short_string, &TRAFFIC, wanted));
+    rows.extend(run_type("64 bytes", keys::long_string, &TRAFFIC, wanted));
+    sum_up(&rows);
+    rows
+}
+
+/// Key types and counts that nothing was tuned on.
+pub fn run_untuned(wanted: &dyn Fn(&str) -> bool) {
+    table("Other keys against governor", &COLUMNS);
+    let wanted = &|row: &str| wanted(row) && !row.contains(ALL_NEW);
+    let [few, some, many] = [37, 20_000, 3_000_000].map(Traffic::Uniform);
+    let mut rows = run_type("IPv6", keys::long_address, &[few, many], wanted);
+    rows.extend(run_type("(u32, &str)", keys::user_and_route, &[some], wanted));
+    rows.extend(run_type("700 bytes", keys::token, &[few], wanted));
+    sum_up(&rows);
+}
+
+fn sum_up(rows: &[Row]) {
+    let against = |peer: &str, time: fn(&Row) -> f64| {
         let ratios = rows.iter().map(|row| time(row) / row.ours);
         let mean = (ratios.clone().map(f64::ln).sum::<f64>() / rows.len() as f64).exp();
         let worst = ratios.fold(f64::INFINITY, f64::min);
         println!("- Against {peer}: geometric mean {mean:.2}, worst cell {worst:.2}.");
     };
     println!();
-    sum_up("governor", |row| row.governor);
-    sum_up("governor with ahash", |row| row.with_ahash);
-    rows
+    against("governor", |row| row.governor);
+    against("governor with ahash", |row| row.with_ahash);
 }
 
 fn run_type<K: BenchKey>(
     key_type: &'static str,
     key: fn(u64) -> K,
+    traffic: &[Traffic],
     wanted: &dyn Fn(&str) -> bool,
 ) -> Vec<Row> {
     let mut rows = Vec::new();
@@ -97,7 +115,7 @@ fn run_type<K: BenchKey>(
         wanted(&format!("| {key_type} | {keys} | {} |", verdict.name()))
     };
 
-    for traffic in TRAFFIC {
+    for &traffic in traffic {
         for verdict in [Verdict::Allowed, Verdict::Denied] {
             if is_wanted(&traffic.name(), verdict) {
                 let field = field(peers::quota_for(verdict), traffic.keys(), verdict);
@@ -110,7 +128,7 @@ fn run_type<K: BenchKey>(
         }
     }
 
-    if is_wanted("all new", Verdict::Allowed) {
+    if is_wanted(ALL_NEW, Verdict::Allowed) {
         let field =
             field(FLEETING, CHURNING_CAPACITY * cores().div_ceil(2) as u64, Verdict::Allowed);
         let mut seen = AGEING_KEYS * cores().div_ceil(2) as u64;
@@ -118,7 +136,7 @@ fn run_type<K: BenchKey>(
         for threads in thread_counts() {
             let stream: Vec<K> = (seen..).take(stream_length(threads)).map(key).collect();
             seen += stream.len() as u64;
-            time(&field, "all new", &stream, Verdict::Allowed, threads);
+            time(&field, ALL_NEW, &stream, Verdict::Allowed, threads);
         }
     }
     rows

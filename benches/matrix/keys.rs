@@ -1,7 +1,7 @@
 //! The keys that are checked, and the order that they come in.
 
 use std::hash::Hash;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -29,6 +29,20 @@ pub fn short_string(n: u64) -> String {
 /// 64 bytes.
 pub fn long_string(n: u64) -> String {
     format!("/v1/organisations/{:016x}/projects/{n:012}/objects", number(n))
+}
+
+pub fn long_address(n: u64) -> IpAddr {
+    Ipv6Addr::from_bits(0x2001_0db8 << 96 | u128::from(n) << 64 | 1).into()
+}
+
+pub fn user_and_route(n: u64) -> (u32, &'static str) {
+    const ROUTES: [&str; 4] = ["/", "/login", "/v2/search", "/v2/accounts/statements"];
+    ((n / 4) as u32, ROUTES[n as usize % 4])
+}
+
+/// 700 bytes, as long as a signed token.
+pub fn token(n: u64) -> String {
+    format!("{n:x>700}")
 }
 
 /// Which of so many keys comes next.

@@ -4,8 +4,8 @@
 //! cargo bench --bench matrix [-- [--chart FILE.svg] [SECTION [WORD...]]]
 //! ```
 //!
-//! The sections are `keyed`, `algorithms`, `targets` and `tails`. Words pick the rows of the first
-//! two that contain them all, as in `keyed u64 denied`.
+//! The sections are `keyed`, `untuned`, `algorithms`, `targets` and `tails`. Words pick the rows of
+//! the first three that contain them all, as in `keyed u64 denied`.
 
 mod algorithms;
 mod chart;
@@ -42,6 +42,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         if let Some(path) = chart {
             std::fs::write(path, chart::draw(&rows))?;
         }
+    }
+    if runs("untuned") {
+        keyed::run_untuned(&wanted);
     }
     if runs("algorithms") {
         algorithms::run(&wanted);

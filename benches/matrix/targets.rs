@@ -52,7 +52,14 @@ fn verbs() {
     let plan = GENEROUS.burst(GENEROUS.burst_size() - 1);
     let handle = limiter.with_quota(plan).expect("room for a quota");
     let reserve = |key: &u64| limiter.key(key).cost(2).reserve(Duration::from_secs(1));
-    let verbs: [(&str, f64, Contender<'_, u64>); 9] = [
+    let banning = bucket(GENEROUS, 1_000_000);
+    for other in 0..SMALL.keys() {
+        banning
+            .key(("other", other))
+            .block_for(Duration::from_secs(3_600))
+            .expect("room for a ban");
+    }
+    let verbs: [(&str, f64, Contender<'_, u64>); 10] = [
         ("`cost`", 1.5, contender(|key| limiter.key(key).cost(black_box(3)).check().is_allowed())),
         ("`peek`", 1.5, contender(|key| limiter.key(key).peek().is_allowed())),
         ("a `with_quota` handle", 1.5, contender(|key| handle.check(key).is_allowed())),
@@ -99,6 +106,7 @@ fn verbs() {
                     .is_ok_and(|handle| handle.check(key).is_allowed())
             }),
         ),
+        ("`check`, with 1,000 bans in a capacity of 1 M", f64::NAN, peers::nanolimit(banning)),
     ];
     let (check, stream) = (peers::nanolimit(limiter.clone()), SMALL.stream(keys::number));
     for (what, most, verb) in &verbs {
@@ -136,14 +144,11 @@ fn scaling() {
         );
     }
 
-    // Which keys share a bucket is secret, but the smallest table has 13 buckets, so of 40 partners
-    // for one key a few do. They show as the slowest pair.
+    // Which keys share a bucket is secret, but the smallest table has 13 buckets, so of 40 pairs of
+    // keys a few do. They show as the slowest pair.
     if cores() > 1 {
-        let limiter = bucket(GENEROUS, 1);
-        let check = peers::nanolimit(limiter.clone());
         let pair = |partner: u64| {
-            // All the pairs together would use up its burst.
-            limiter.key(hot[0]).reset();
+            let check = peers::nanolimit(bucket(GENEROUS, 1));
             let streams: [&[u64]; 2] = [&hot, &vec![partner; hot.len()]];
             race_apart([(&check, &streams), (&check, &streams[..1])], Allowed)
         };

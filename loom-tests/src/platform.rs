@@ -12,7 +12,7 @@ pub(crate) use crate::atomic::{AtomicU64, fence};
 
 pub(crate) const SLOTS: usize = 1;
 pub(crate) const SPARE_BUCKETS: usize = 0;
-pub(crate) const BAN_GROUPS: usize = 1;
+pub(crate) const FEWEST_BAN_GROUPS: usize = 1;
 
 /// Never yields, so a thread that waits for another runs out of operations and fails its race.
 pub(crate) struct Backoff;

@@ -5,27 +5,45 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::engine::Engine;
 use super::plans::BANS;
 use crate::algorithm::with_meter;
-use crate::platform::{AtomicU64, BAN_GROUPS, Backoff};
-use crate::table::{Address, Full, VALUE_MAX};
+use crate::platform::{AtomicU64, Backoff, FEWEST_BAN_GROUPS, resident};
+use crate::table::{Address, Full, VALUE_MAX, scale};
 
-/// For each group of keys, when its last ban ends. Until somebody is banned, this is all that a
-/// check reads.
-pub(super) struct Bans([AtomicU64; BAN_GROUPS]);
+const KEYS_IN_A_GROUP: usize = 64;
+
+/// Spares most checks the search for a ban.
+///
+/// `Relaxed` is enough: a check that comes after a ban, by any ordering, sees both raises.
+pub(super) struct Bans {
+    /// When the last ban ends. While nobody is banned, this is all that a check reads.
+    last_end: AtomicU64,
+    /// The same for each group of keys.
+    groups: Box<[AtomicU64]>,
+}
 
 impl Bans {
-    pub fn new() -> Self {
-        Self(std::array::from_fn(|_| AtomicU64::new(0)))
+    /// `None` if the memory cannot be had.
+    pub fn new(capacity: usize) -> Option<Self> {
+        let groups = resident((capacity / KEYS_IN_A_GROUP).max(FEWEST_BAN_GROUPS))?;
+        Some(Self { last_end: AtomicU64::new(0), groups })
     }
 
-    /// `Relaxed` is enough: a check that comes after a ban, by any ordering, sees the raise.
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.groups)
+    }
+
     #[inline(always)]
-    fn last_end(&self, hash: u64) -> &AtomicU64 {
-        &self.0[hash as usize % BAN_GROUPS]
+    fn group(&self, hash: u64) -> &AtomicU64 {
+        &self.groups[scale(hash, self.groups.len())]
     }
 
     #[inline(always)]
     pub fn may_cover(&self, hash: u64, now: u64) -> bool {
-        now < self.last_end(hash).load(Relaxed)
+        now < self.last_end.load(Relaxed) && now < self.group(hash).load(Relaxed)
+    }
+
+    fn raise(&self, hash: u64, end: u64) {
+        self.last_end.fetch_max(end, Relaxed);
+        self.group(hash).fetch_max(end, Relaxed);
     }
 }
 
@@ -52,7 +70,7 @@ impl Engine {
         if end == now {
             return Ok(());
         }
-        self.bans.last_end(hash).fetch_max(end, Relaxed);
+        self.bans.raise(hash, end);
         let backoff = Backoff::new();
         loop {
             let entry = match self.table.find(address) {

@@ -105,7 +105,8 @@ impl Builder {
                 shape.ring_bytes(),
             )));
         }
-        let table = Table::new(shape).ok_or_else(|| {
+        let memory = Table::new(shape).and_then(|table| Some((table, Bans::new(capacity)?)));
+        let (table, bans) = memory.ok_or_else(|| {
             Error::invalid(format!(
                 "a capacity of {capacity} needs {} bytes or more, which cannot be allocated; use a \
                  smaller one: it counts only the keys that are in use at one time",
@@ -121,7 +122,7 @@ impl Builder {
             clock,
             table,
             plans: Plans::new(rule),
-            bans: Bans::new(),
+            bans,
             changing_quota: Mutex::new(()),
         };
         Ok(Limiter { engine: Arc::new(engine), group: OWN })

@@ -191,7 +191,7 @@ impl Limiter {
 
     /// The limiter's size and use. It walks the whole table, so keep it off the path of a request.
     pub fn stats(&self) -> Stats {
-        let Engine { table, plans, capacity, .. } = &*self.engine;
+        let Engine { table, plans, bans, capacity, .. } = &*self.engine;
         let live_keys = with_meter!(self.algorithm(), M => {
             let tenants = self.engine.tenants::<M>();
             table.entries().filter(|entry| !tenants.is_idle(entry, tenants.now())).count()
@@ -199,7 +199,7 @@ impl Limiter {
         Stats {
             live_keys,
             capacity: *capacity,
-            bytes: table.shape().bytes() + plans.bytes() + size_of::<Engine>(),
+            bytes: table.shape().bytes() + plans.bytes() + bans.bytes() + size_of::<Engine>(),
             refused_full: table.refusals(),
         }
     }

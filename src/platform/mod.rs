@@ -22,8 +22,8 @@ pub(crate) const SLOTS: usize = 8;
 /// large one's.
 pub(crate) const SPARE_BUCKETS: usize = 12;
 
-/// Groups of keys whose bans are summed up in one word each.
-pub(crate) const BAN_GROUPS: usize = 64;
+/// Groups of keys whose bans are summed up in one word each, in a small table.
+pub(crate) const FEWEST_BAN_GROUPS: usize = 64;
 
 /// A secret seed, so that nobody can choose keys that collide.
 pub(crate) fn hash_seed() -> ahash::RandomState {

@@ -42,6 +42,6 @@ impl Address {
 
 /// Maps `hash` evenly onto `0..range`, by its high bits.
 #[inline(always)]
-pub(super) fn scale(hash: u64, range: usize) -> usize {
+pub(crate) fn scale(hash: u64, range: usize) -> usize {
     ((u128::from(hash) * range as u128) >> 64) as usize
 }

@@ -16,8 +16,8 @@ mod word;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-pub(crate) use address::{Address, Salt};
-use address::{SPREAD, scale};
+use address::SPREAD;
+pub(crate) use address::{Address, Salt, scale};
 use crossbeam_utils::CachePadded;
 pub(crate) use ring::Ring;
 pub(crate) use slot::Entry;

@@ -89,3 +89,16 @@ fn a_reset_forgets_usage_and_debt_and_lifts_a_ban() {
         assert_eq!(rig.passes("a", 1) + rig.passes("b", 1), 0, "{algorithm}");
     }
 }
+
+#[test]
+fn each_of_many_bans_covers_its_own_key_for_its_own_time() {
+    let rig = Rig::sized(Algorithm::TokenBucket, quota("100/s"), 20_000, WhenFull::Deny);
+    let length = |key: u64| key * 7 % 5;
+    (0..2_000).for_each(|key| rig.key(key).block_for(secs(length(key))).unwrap());
+    for now in 0..5 {
+        for key in 0..2_000 {
+            let expected = (now < length(key)).then_some(Reason::Blocked);
+            assert_eq!(rig.at(secs(now)).check(key).reason(), expected, "{key} at {now} s");
+        }
+    }
+}
