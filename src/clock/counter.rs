@@ -104,10 +104,12 @@ impl<C: Counter> Anchored<C> {
         let ticks = self.counter.ticks();
 
         // A counter that ran fast has already told times up to the end of its span. Carry on from
-        // there and run slow for a second, so that time does not go back.
-        let told = self.time.load(Relaxed) + ((self.span * self.rate.load(Relaxed)) >> RATE_SHIFT);
-        let time =
-            if told <= system_time + MAX_DRIFT { told.max(system_time) } else { system_time };
+        // there and run slow for a second, so that time does not go back. If another thread has just
+        // done that, its span starts there.
+        let start = self.time.load(Relaxed);
+        let end = start + ((self.span * self.rate.load(Relaxed)) >> RATE_SHIFT);
+        let told = [start, end].into_iter().filter(|&told| told <= system_time + MAX_DRIFT);
+        let time = told.fold(system_time, u64::max);
 
         let sampled_well = ticks.wrapping_sub(before) <= self.span / (SECOND / MAX_SAMPLING) + 1;
         if sampled_well
@@ -190,6 +192,18 @@ mod tests {
             }
             assert!((99..=101).contains(&machine.system_reads.get()));
         }
+    }
+
+    #[test]
+    fn the_second_of_two_threads_to_miss_an_anchor_does_not_go_back() {
+        let machine = Machine::default();
+        let clock = Anchored::new(&machine);
+        machine.read(&clock);
+        // A second of counting, in 0.9996 seconds.
+        machine.ticks.set(3 * SECOND);
+        machine.nanos.set(SECOND - 400_000);
+        let [first, second] = [(); 2].map(|()| clock.reanchor(|| machine.nanos.get()));
+        assert!(first > machine.nanos.get() && second >= first);
     }
 
     #[test]
