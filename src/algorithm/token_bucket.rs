@@ -33,9 +33,7 @@ impl Meter for TokenBucket {
     fn undo(usage: &Usage, receipt: &Receipt) -> u64 {
         let ledger = Ledger::of_bucket(usage);
         let queue_is_empty = ledger.fits(0);
-        if usage.rule != receipt.after.rule {
-            usage.word
-        } else if queue_is_empty {
+        if queue_is_empty {
             // Without the charge, what was minted since might have spilled from a full bucket.
             let minted_since =
                 ledger.minted.saturating_sub(Ledger::of_bucket(&receipt.after).minted);

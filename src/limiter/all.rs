@@ -5,6 +5,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::account::{Account, Intent};
+use super::live_rule::Version;
 use super::{Limiter, Permit, Request};
 use crate::algorithm::{Ask, with_meter};
 use crate::clock::Timeline;
@@ -70,6 +71,8 @@ struct Part<'a> {
     limiter: &'a Limiter,
     /// Looked up once, so that a rollback finds what was charged whatever `set_quota` does.
     account: Account<'a>,
+    /// Of the account's rule, from before the charge.
+    version: Version,
     cost: u64,
     role: Role,
     decision: Decision,
@@ -115,7 +118,8 @@ impl<'a> Bundle<'a> {
             may_repeat |= seen & bit != 0;
             seen |= bit;
             let (role, decision) = (Role::Pays(cost), Decision::unlimited());
-            self.parts.push(Part { limiter, account, cost, role, decision });
+            let version = account.plan.rule.version();
+            self.parts.push(Part { limiter, account, version, cost, role, decision });
         }
         if may_repeat {
             self.merge();
@@ -190,7 +194,7 @@ impl<'a> Bundle<'a> {
     #[cold]
     fn undo(&mut self, was_charged: impl Fn(usize, &Part<'_>) -> bool) {
         for (_, part) in self.payers().filter(|(index, part)| was_charged(*index, part)) {
-            part.account.undo(&part.decision.receipt());
+            part.account.undo(&part.decision.receipt(), part.version);
         }
     }
 

@@ -12,22 +12,26 @@ impl<'e> Account<'e> {
     /// Gives back `units`, of the charge behind `receipt` if there is one.
     #[inline]
     pub fn refund(self, units: u64, receipt: Option<&Receipt>) {
-        with_meter!(self.engine.algorithm, M => self.amend::<M>(|usage| M::refund(usage, units, receipt)));
+        with_meter!(self.engine.algorithm, M => self.amend::<M>(|usage, _| M::refund(usage, units, receipt)));
     }
 
-    /// Withdraws the charge of a request that never went.
-    pub fn undo(self, receipt: &Receipt) {
-        with_meter!(self.engine.algorithm, M => self.amend::<M>(|usage| M::undo(usage, receipt)));
+    /// Withdraws the charge of a request that never went, unless the quota has changed since
+    /// `charged_under`. The change may have cut that charge from the word already.
+    pub fn undo(self, receipt: &Receipt, charged_under: Version) {
+        with_meter!(self.engine.algorithm, M => self.amend::<M>(|usage, version| {
+            let is_intact = version.changes() == charged_under.changes();
+            if is_intact { M::undo(usage, receipt) } else { usage.word }
+        }));
     }
 
     /// Changes the key's word, if it has one.
-    fn amend<M: Meter>(self, change: impl Fn(&Usage) -> u64) {
+    fn amend<M: Meter>(self, change: impl Fn(&Usage, Version) -> u64) {
         let backoff = Backoff::new();
         loop {
             let version = self.plan.rule.version();
             let Some(entry) = self.engine.table.find(self.address()) else { return };
-            if self.rewrite::<M>(version, entry, self.engine.clock.now(), |usage, _| change(usage))
-            {
+            let now = self.engine.clock.now();
+            if self.rewrite::<M>(version, entry, now, |usage, _| change(usage, version)) {
                 return;
             }
             backoff.spin();

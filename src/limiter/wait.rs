@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::Request;
 use super::all::Bundle;
 use crate::clock::Timeline;
@@ -23,6 +25,8 @@ pub fn wait_all<'a, I: IntoIterator<Item = Request<'a>>>(
 
 /// A bundle on its way to a decision. Dropping it withdraws a booking that has not come due.
 pub(crate) struct Wait<'a> {
+    requests: SmallVec<[Request<'a>; 4]>,
+    /// The latest try. Each has its own, since `set_quota` can part two requests that shared an account.
     bundle: Bundle<'a>,
     max_wait: u64,
     /// On the first request's clock.
@@ -32,9 +36,8 @@ pub(crate) struct Wait<'a> {
 
 impl<'a> Wait<'a> {
     pub fn new(requests: impl IntoIterator<Item = Request<'a>>, max_wait: Duration) -> Self {
-        let mut bundle = Bundle::default();
-        bundle.fill(requests);
-        Self { bundle, max_wait: nanos(max_wait), started: None, is_booked: false }
+        let (requests, bundle) = (requests.into_iter().collect(), Bundle::default());
+        Self { requests, bundle, max_wait: nanos(max_wait), started: None, is_booked: false }
     }
 
     #[cfg(feature = "tokio")]
@@ -59,6 +62,8 @@ impl<'a> Wait<'a> {
             self.bundle.arrive();
             return None;
         }
+        self.bundle = Bundle::default();
+        self.bundle.fill(self.requests.iter().copied());
         let now = self.bundle.clock(0)?.now();
         let waited = now.saturating_sub(*self.started.get_or_insert(now));
         let patience = self.max_wait.saturating_sub(waited);

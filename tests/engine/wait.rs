@@ -101,6 +101,38 @@ mod tasks {
     }
 
     #[test]
+    fn a_waiter_on_a_plan_stays_on_it_when_the_limiters_own_quota_moves_away() {
+        for own in ["0/min", "1000/min"] {
+            let rig = Rig::new(Algorithm::FixedWindow, "10/min");
+            let plan = rig.plan("10/min");
+            plan.spend("a", 10);
+            let mut waiters: Vec<_> = (0..30).map(|_| waiter(&plan)).collect();
+            rig.set_quota(quota(own)).unwrap();
+            rig.at(secs(60));
+            let passed = waiters.iter_mut().filter_map(poll).filter(Result::is_ok);
+            assert_eq!(passed.count(), 10, "{own}");
+        }
+    }
+
+    #[test]
+    fn a_cancelled_wait_does_not_give_back_what_a_change_of_quota_has_cut() {
+        for algorithm in [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingCounter]
+        {
+            for (changes, left) in [(&["5/min"][..], 0), (&["5/min", "10/min"], 5)] {
+                let rig = Rig::new(algorithm, "10/min");
+                let slow = rig.beside(Algorithm::TokenBucket, "1/min");
+                rig.spend("a", 5);
+                slow.spend("a", 1);
+                let mut both = Box::pin(wait_all([rig.key("a").cost(5), slow.key("a")], FOREVER));
+                assert!(poll(&mut both).is_none());
+                changes.iter().for_each(|change| rig.set_quota(quota(change)).unwrap());
+                drop(both);
+                assert_eq!(rig.remaining("a"), left, "{algorithm} after {changes:?}");
+            }
+        }
+    }
+
+    #[test]
     fn waiters_leave_in_the_order_in_which_they_came() {
         let rig = Rig::bucket("1/s");
         rig.spend("a", 1);
