@@ -68,7 +68,8 @@ impl Permit {
     /// ends, a leaky bucket only for its newest booking, and a sliding log never.
     ///
     /// More is charged whether it fits or not, as debt that the key must wait out. Debt is capped at
-    /// a year of the quota, or one burst if that is more, and in a sliding log at about 100,000 units.
+    /// a year of the quota, or one burst if that is more. A sliding log also caps it at 100,000
+    /// units, and may pass either cap by two periods' worth.
     ///
     /// # Errors
     ///
