@@ -177,3 +177,10 @@ fn a_key_that_is_refunded_in_full_still_remembers_the_time() {
         assert_eq!(rig.at(secs(0)).passes("a", 1), 0, "{algorithm}");
     }
 }
+
+#[test]
+fn the_longest_log_takes_debt_up_to_its_cap() {
+    let rig = Rig::sized(Algorithm::SlidingLog, quota("65535/min"), 1, WhenFull::Deny);
+    rig.key("a").reserve(NOW).unwrap().settle(65_535 + 100_000).unwrap();
+    assert_eq!(rig.at(secs(120)).remaining("a"), 2 * 65_535 - 100_000);
+}
