@@ -10,6 +10,7 @@ use super::{Limiter, Permit, Request};
 use crate::algorithm::{Ask, with_meter};
 use crate::clock::Timeline;
 use crate::span::nanos;
+use crate::table::Stay;
 use crate::{Algorithm, Decision};
 
 /// Charges every request, or none. They may be for any limiters and algorithms.
@@ -34,7 +35,8 @@ use crate::{Algorithm, Decision};
 /// Every limit is looked at before any is charged. If another thread takes the last of one in
 /// between, the charges made so far are rolled back. Until then they may refuse another caller, and
 /// the rollback may leave some charge: what refilled meanwhile, a booking with others behind it, or
-/// an entry in a sliding log. It never lets too much through.
+/// an entry in a sliding log. It never lets too much through, unless a reset or a refund wiped
+/// out the charge in that same instant.
 #[inline]
 pub fn check_all<'a>(requests: impl IntoIterator<Item = Request<'a>>) -> Decision {
     let mut bundle = Bundle::default();
@@ -66,6 +68,8 @@ pub fn reserve_all<'a>(
 pub(crate) struct Bundle<'a> {
     parts: SmallVec<[Part<'a>; 4]>,
 }
+
+pub(super) type Stays = SmallVec<[Option<Stay>; 4]>;
 
 struct Part<'a> {
     limiter: &'a Limiter,
@@ -99,6 +103,10 @@ impl Part<'_> {
     #[inline(always)]
     fn goes_last(&self) -> bool {
         self.account.engine.algorithm == Algorithm::SlidingLog
+    }
+
+    fn stay(&self) -> Option<Stay> {
+        self.account.engine.table.find(self.account.address()).map(|entry| entry.stay())
     }
 
     #[inline(always)]
@@ -198,9 +206,15 @@ impl<'a> Bundle<'a> {
         }
     }
 
-    /// Withdraws the charges that [`decide`](Self::decide) made.
-    pub fn cancel(&mut self) {
-        self.undo(|_, _| true);
+    /// Where each request's key is now.
+    pub(super) fn stays(&self) -> Stays {
+        self.parts.iter().map(Part::stay).collect()
+    }
+
+    /// Withdraws the charges that [`decide`](Self::decide) made to `stays`. A key that has been reset
+    /// or evicted since has lost its charge already.
+    pub(super) fn cancel(&mut self, stays: &Stays) {
+        self.undo(|index, part| part.stay() == stays[index]);
     }
 
     /// Marks the bookings as due.

@@ -102,7 +102,8 @@ impl<'a> Request<'a> {
     /// and try again, as all do for a ban or a full table.
     ///
     /// Dropping the future gives back what can be given back without exceeding the limit: a place
-    /// at the end of the queue, but not one in the middle, and nothing after a change of quota.
+    /// at the end of the queue, but not one in the middle, and nothing after a reset or a change
+    /// of quota.
     ///
     /// # Errors
     ///

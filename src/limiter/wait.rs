@@ -5,7 +5,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::Request;
-use super::all::Bundle;
+use super::all::{Bundle, Stays};
 use crate::clock::Timeline;
 use crate::span::{HORIZON, nanos};
 
@@ -31,13 +31,14 @@ pub(crate) struct Wait<'a> {
     max_wait: u64,
     /// On the first request's clock.
     started: Option<u64>,
-    is_booked: bool,
+    /// What was charged, while a booking has not come due.
+    booked: Option<Stays>,
 }
 
 impl<'a> Wait<'a> {
     pub fn new(requests: impl IntoIterator<Item = Request<'a>>, max_wait: Duration) -> Self {
         let (requests, bundle) = (requests.into_iter().collect(), Bundle::default());
-        Self { requests, bundle, max_wait: nanos(max_wait), started: None, is_booked: false }
+        Self { requests, bundle, max_wait: nanos(max_wait), started: None, booked: None }
     }
 
     #[cfg(feature = "tokio")]
@@ -58,7 +59,7 @@ impl<'a> Wait<'a> {
     /// Tries the bundle unless it is booked. Gives the time to sleep until, or `None` when the
     /// decisions are final.
     fn next_sleep(&mut self) -> Option<(&'a Timeline, u64)> {
-        if std::mem::take(&mut self.is_booked) {
+        if self.booked.take().is_some() {
             self.bundle.arrive();
             return None;
         }
@@ -70,7 +71,7 @@ impl<'a> Wait<'a> {
 
         let is_charged = self.bundle.decide(patience);
         let binding = self.bundle.binding();
-        self.is_booked = binding.delay() > 0;
+        self.booked = (binding.delay() > 0).then(|| self.bundle.stays());
         // The clock stops at the horizon, so no wait helps beyond it.
         let patience = patience.min(HORIZON.saturating_sub(binding.now()));
         let sleep = if is_charged { binding.wait() } else { binding.worth_waiting(patience) }?;
@@ -84,8 +85,8 @@ impl<'a> Wait<'a> {
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        if self.is_booked {
-            self.bundle.cancel();
+        if let Some(stays) = &self.booked {
+            self.bundle.cancel(stays);
         }
     }
 }

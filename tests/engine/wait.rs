@@ -133,6 +133,22 @@ mod tasks {
     }
 
     #[test]
+    fn a_cancelled_wait_does_not_give_back_what_a_reset_has_forgotten() {
+        for algorithm in [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingCounter]
+        {
+            let rig = Rig::new(algorithm, "10/min");
+            let slow = rig.beside(Algorithm::TokenBucket, "1/min");
+            slow.spend("a", 1);
+            let mut both = Box::pin(wait_all([rig.key("a").cost(5), slow.key("a")], FOREVER));
+            assert!(poll(&mut both).is_none());
+            rig.key("a").reset();
+            rig.spend("a", 10);
+            drop(both);
+            assert_eq!((rig.remaining("a"), slow.book("a")), (0, secs(60)), "{algorithm}");
+        }
+    }
+
+    #[test]
     fn waiters_leave_in_the_order_in_which_they_came() {
         let rig = Rig::bucket("1/s");
         rig.spend("a", 1);
