@@ -18,20 +18,24 @@ pub enum Change {
     Admitted(u64),
     /// At most so many units were given back. A reset gives back any number.
     Forgiven(u64),
+    /// So many units may have been charged and then withdrawn. That must earn the key nothing,
+    /// unless it was forgiven in between: the withdrawal is then a refund like any other.
+    Withdrawn(u64),
 }
 
 /// Whether the key used all of its allowance over some span, or else the span in which it got more.
 ///
 /// Admissions count only if they certainly fell within a span, and forgiveness if it may have.
-pub fn audit(algorithm: Algorithm, quota: Quota, events: &mut [Event]) -> Result<bool, String> {
+pub fn audit(algorithm: Algorithm, quota: Quota, events: &[Event]) -> Result<bool, String> {
+    let mut events = without_withdrawals(events);
     events.sort_unstable_by_key(|event| match event.change {
         Change::Admitted(_) => (event.to, 1),
-        Change::Forgiven(_) => (event.from, 0),
+        _ => (event.from, 0),
     });
     let mut reached = false;
     for start in events.iter().filter(|event| matches!(event.change, Change::Admitted(_))) {
         let (mut admitted, mut forgiven, mut largest) = (0, 0u64, 0);
-        for event in &*events {
+        for event in &events {
             match event.change {
                 Change::Forgiven(units) if event.to >= start.from => {
                     forgiven = forgiven.saturating_add(units);
@@ -54,6 +58,19 @@ pub fn audit(algorithm: Algorithm, quota: Quota, events: &mut [Event]) -> Result
         }
     }
     Ok(reached)
+}
+
+fn without_withdrawals(events: &[Event]) -> Vec<Event> {
+    let pardons: Vec<_> =
+        events.iter().filter(|event| matches!(event.change, Change::Forgiven(1..))).collect();
+    let counted = |&event: &Event| match event.change {
+        Change::Withdrawn(units) => pardons
+            .iter()
+            .any(|pardon| pardon.from <= event.to && event.from <= pardon.to)
+            .then_some(Event { change: Change::Forgiven(units), ..event }),
+        _ => Some(event),
+    };
+    events.iter().filter_map(counted).collect()
 }
 
 /// The most that may go between two times, by the algorithm's definition.
@@ -83,9 +100,14 @@ fn one_unit_too_many_fails_unless_it_was_forgiven_in_time() {
     let [first, extra] = [at(1_100, Change::Admitted(5)), at(1_110, Change::Admitted(1))];
     let [early, timely, late] = [1_090, 1_105, 1_120].map(|time| at(time, Change::Forgiven(1)));
     for &algorithm in Algorithm::ALL {
-        let audit = |events: &mut [Event]| audit(algorithm, Quota::per_second(5), events);
-        assert_eq!(audit(&mut [first]), Ok(false));
-        assert_eq!(audit(&mut [first, extra, timely]), Ok(true));
-        assert!(audit(&mut [first, extra, early, late]).is_err(), "{algorithm}");
+        let audit = |events: &[Event]| audit(algorithm, Quota::per_second(5), events);
+        assert_eq!(audit(&[first]), Ok(false));
+        assert_eq!(audit(&[first, extra, timely]), Ok(true));
+        assert!(audit(&[first, extra, early, late]).is_err(), "{algorithm}");
+
+        let withdrawal =
+            |from: u64| Event { from: from * 1_000_000, ..at(1_105, Change::Withdrawn(1)) };
+        assert_eq!(audit(&[first, extra, early, withdrawal(1_085)]), Ok(true));
+        assert!(audit(&[first, extra, early, withdrawal(1_095)]).is_err(), "{algorithm}");
     }
 }

@@ -99,9 +99,9 @@ fn audit_all<'a>(
 ) -> Result<(), String> {
     let mut by_account = HashMap::<Account, Vec<Event>>::new();
     journal.for_each(|&(account, event)| by_account.entry(account).or_default().push(event));
-    for (Account { limiter, quota, key }, mut events) in by_account {
+    for (Account { limiter, quota, key }, events) in by_account {
         let (algorithm, quota) = (Algorithm::ALL[limiter], QUOTAS[quota]);
-        let reached = audit(algorithm, quota, &mut events)
+        let reached = audit(algorithm, quota, &events)
             .map_err(|excess| format!("{algorithm} let key {key} exceed {quota}: {excess}"))?;
         totals[limiter].audits += 1;
         totals[limiter].audits_at_limit += u64::from(reached);

@@ -12,6 +12,9 @@ use crate::mix::{Account, Arena, CAPACITY, HOT_KEYS, Journal, PERIOD};
 /// Somewhat more than the capacity, so that the table overflows at times.
 const NEW_KEYS_A_PERIOD: u64 = CAPACITY * 3 / 2;
 
+/// Only these hot keys queue, are forgiven or are banned, so the rest are audited tightly.
+const FORGIVEN_KEYS: u64 = HOT_KEYS / 2;
+
 const MAX_WAIT: Duration = Duration::from_millis(10);
 
 pub struct Worker<'a> {
@@ -40,8 +43,7 @@ impl<'a> Worker<'a> {
     fn call(&mut self) {
         let (account, cost) = self.any_request();
         let request = self.request(account, cost);
-        // Only some hot keys queue, are forgiven or are banned, so the rest are audited tightly.
-        let verbs = if account.key < HOT_KEYS / 2 { 10_000 } else { 7_000 };
+        let verbs = if account.key < FORGIVEN_KEYS { 10_000 } else { 7_000 };
         match self.rng.random_range(0..verbs) {
             0..5_000 => self.note_check(account, cost, request.check()),
             5_000..5_500 => assert!(request.peek().remaining() <= request.peek().limit()),
@@ -116,7 +118,7 @@ impl<'a> Worker<'a> {
             Some(delay) => {
                 accounts.into_iter().for_each(|each| self.note(each, delay, Change::Admitted(cost)))
             }
-            None => {}
+            None => accounts.into_iter().for_each(|each| self.note_withdrawal(each, cost)),
         }
     }
 
@@ -134,10 +136,17 @@ impl<'a> Worker<'a> {
         use std::task::{Context, Poll, Waker};
 
         let _timers = self.arena.runtime.enter();
-        let waiter = std::pin::pin!(self.request(account, cost).wait(PERIOD));
-        if let Poll::Ready(outcome) = waiter.poll(&mut Context::from_waker(Waker::noop())) {
-            self.settle(account, cost, outcome);
+        let mut waiter = Box::pin(self.request(account, cost).wait(PERIOD));
+        if let Poll::Ready(outcome) = waiter.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+        {
+            return self.settle(account, cost, outcome);
         }
+        if self.rng.random_ratio(1, 100) {
+            // Gives the other threads time to change the key before the wait is cancelled.
+            std::thread::sleep(MAX_WAIT / 5);
+        }
+        drop(waiter);
+        self.note_withdrawal(account, cost);
     }
 
     fn note_check(&mut self, account: Account, cost: u64, decision: Decision) {
@@ -149,6 +158,12 @@ impl<'a> Worker<'a> {
     fn note_refund(&mut self, account: Account, units: u64) {
         if self.limiter(account).algorithm() != Algorithm::SlidingLog {
             self.note(account, Duration::ZERO, Change::Forgiven(units));
+        }
+    }
+
+    fn note_withdrawal(&mut self, account: Account, units: u64) {
+        if account.key < FORGIVEN_KEYS {
+            self.note(account, Duration::ZERO, Change::Withdrawn(units));
         }
     }
 
