@@ -1,7 +1,7 @@
 //! Runs the limiter hard for a long time, and fails if any key gets more than its allowance.
 //!
-//!     cargo run --release --example soak                                  # in full
-//!     cargo run --release --example soak -- --seconds 5 --keys 2000000    # in short
+//!     cargo run --release --features tokio --example soak                                # in full
+//!     cargo run --release --features tokio --example soak -- --seconds 5 --keys 2000000  # in short
 
 mod audit;
 mod flood;
