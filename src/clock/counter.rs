@@ -120,9 +120,9 @@ impl<C: Counter> Anchored<C> {
             // Pairs with the fence in `now`.
             fence(Release);
             let elapsed = system_time.saturating_sub(self.system_time.swap(system_time, Relaxed));
-            let end = system_time + self.span_length(ticks.wrapping_sub(base), elapsed);
+            let next_end = system_time + self.span_length(ticks.wrapping_sub(base), elapsed);
             self.time.store(time, Relaxed);
-            self.rate.store(((end - time) << RATE_SHIFT) / self.span, Relaxed);
+            self.rate.store(((next_end - time) << RATE_SHIFT) / self.span, Relaxed);
             // Pairs with the first load of `base`, here and in `now`.
             self.base.store(ticks, Release);
         }

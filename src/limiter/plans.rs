@@ -5,7 +5,7 @@ use std::sync::{OnceLock, PoisonError};
 use super::live_rule::LiveRule;
 use crate::algorithm::Rule;
 use crate::platform::Mutex;
-use crate::table::{GROUPS, Group, Salt};
+use crate::table::{GROUPS, Group, Salt, scale};
 use crate::{Algorithm, Error, ErrorKind, Quota};
 
 /// The table's groups: bans, the limiter's own quota, and then the other plans.
@@ -62,7 +62,7 @@ impl Plans {
     /// The group of `quota`, or else the free place for it.
     #[inline]
     fn search(&self, quota: Quota, hash: u64) -> Result<Group, usize> {
-        let mut place = (((hash >> 32) * PLACES as u64) >> 32) as usize;
+        let mut place = scale(hash, PLACES);
         while let Some(other) = self.others.get().and_then(|others| others[place].get()) {
             if other.quota == quota {
                 return Ok(other.plan.salt.group());
